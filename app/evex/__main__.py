@@ -1,0 +1,3 @@
+from evex.cli import main
+
+main()

@@ -1,0 +1,9 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Config = Annotated[Path | None, typer.Option("--config", help="The config file.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

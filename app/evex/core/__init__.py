@@ -1,0 +1,1 @@
+"""Rules that do no I/O."""

@@ -1,0 +1,35 @@
+from difflib import get_close_matches
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from evex.core.errors import EvexError, describe_faults
+
+Json = dict[str, Any]
+
+
+class Model(BaseModel):
+    """Immutable data from outside. An unknown key is refused with the nearest valid name."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in data:
+                if key not in known:
+                    shown = str(key)[:100]
+                    nearest = get_close_matches(shown, known, n=1, cutoff=0)
+                    advice = f"the nearest valid name is {nearest[0]!r}" if nearest else "no keys are taken here"
+                    raise ValueError(f"unknown key {shown!r}; {advice}")
+        return data
+
+    @classmethod
+    def parse(cls, data: object) -> Self:
+        """Validate a caller's arguments, or refuse them in words that it can act on."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise EvexError("INVALID_ARGUMENTS", f"{describe_faults(error)}. Correct this and call again.") from None

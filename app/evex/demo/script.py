@@ -1,0 +1,82 @@
+"""Scripts for a stand-in model.
+
+A script travels inside a prompt as one opaque word, so quoting, JSON and nesting cannot damage it. The model keeps no
+state: it follows the last script that a user sent, and its place in it is the number of tool results since.
+"""
+
+import base64
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+Step = list[Any]  # a verb and its arguments
+History = Iterable[tuple[Literal["user", "result"], str]]
+
+PAUSES = ("sleep", "wait_for")
+ENDINGS = ("reply", "fail")
+_WORD = re.compile(r"script:([\w=-]+):end")
+
+
+def script(*steps: Step) -> str:
+    return f"script:{base64.urlsafe_b64encode(json.dumps(steps).encode()).decode()}:end"
+
+
+def shell(command: str) -> Step:
+    return ["shell", command]
+
+
+def write(path: str | Path, text: str) -> Step:
+    """Create a file with the agent's own edit tool."""
+    return ["write", str(path), text]
+
+
+def mcp(name: str, /, server: str = "evex", **arguments: object) -> Step:
+    return ["mcp", server, name, arguments]
+
+
+def tool(name: str, arguments: object) -> Step:
+    """Call any tool by its wire name, whether or not the agent offered it."""
+    return ["tool", name, arguments]
+
+
+def sleep(seconds: float) -> Step:
+    return ["sleep", seconds]
+
+
+def wait_for(file: Path) -> Step:
+    """Hold the next answer back until the file exists."""
+    return ["wait_for", str(file)]
+
+
+def fail(status: int, *, quota: bool = False) -> Step:
+    """Answer every attempt with this HTTP error."""
+    return ["fail", status, quota]
+
+
+def reply(text: str, *, times: int = 1) -> Step:
+    return ["reply", text, times]
+
+
+def steps_in(text: str) -> list[Step] | None:
+    words = _WORD.findall(text)
+    return json.loads(base64.urlsafe_b64decode(words[-1])) if words else None
+
+
+def remaining_steps(history: History) -> Iterator[Step]:
+    """What is left of the script. One that has no ending replies `done` and lists its tool results."""
+    steps: list[Step] = []
+    results: list[str] = []
+    for kind, text in history:
+        if kind == "result":
+            results.append(text)
+        elif (found := steps_in(text)) is not None:
+            steps, results = found, []
+    answered = len(results)
+    for step in steps:
+        if not answered or step[0] in ENDINGS:
+            yield step
+        elif step[0] not in PAUSES:
+            answered -= 1
+    yield reply("\n".join(["done", *(f"[{number}] {text}" for number, text in enumerate(results, 1))]))

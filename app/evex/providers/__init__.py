@@ -1,0 +1,1 @@
+"""Where Children live."""

@@ -1,0 +1,53 @@
+"""Everything that a user can set."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from platformdirs import user_data_path
+from pydantic import Field, PrivateAttr
+
+from evex.settings.gateway import MissionLimits, OpenHands
+from evex.settings.local import LocalLimits, LocalSettings
+from evex.settings.secrets import Secrets
+from evex.settings.server import Server
+from evex.settings.workspace import Check, Workspace
+
+
+class Limits(MissionLimits, LocalLimits):
+    """Sizes and concurrency."""
+
+
+class Settings(LocalSettings):
+    server: Server = Field(default_factory=Server)
+    workspace: Workspace = Field(default_factory=Workspace)
+    openhands: OpenHands = Field(default_factory=OpenHands)
+    checks: dict[str, Check] = Field(default_factory=dict)
+    """Commands that Missions and work items may ask for by name."""
+    limits: Limits = Field(default_factory=Limits)
+
+    # Private, so that no config file can set them and no dump shows them.
+    _secrets: Secrets = PrivateAttr(default_factory=Secrets)
+    _file: Path | None = PrivateAttr(None)
+
+    @property
+    def secrets(self) -> Secrets:
+        return self._secrets
+
+    @property
+    def file(self) -> Path | None:
+        """The config file that these settings came from."""
+        return self._file
+
+    @property
+    def workspace_root(self) -> Path:
+        default = Path("/home/openhands/workspace") if self.openhands.url else user_data_path("evex")
+        return self.workspace.root or default
+
+    def with_sources(self, *, secrets: Secrets, file: Path | None = None) -> "Settings":
+        settings = self.model_copy()
+        settings._secrets, settings._file = secrets, file
+        return settings
+
+
+# The config can be reloaded in place, so long-lived objects ask for it each time.
+CurrentSettings = Callable[[], Settings]

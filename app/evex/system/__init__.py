@@ -1,0 +1,1 @@
+"""The machine: processes, git, files and logs."""

@@ -1,0 +1,1 @@
+"""The MCP tool table, which every entrance shares."""

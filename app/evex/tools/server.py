@@ -1,0 +1,77 @@
+"""The tool table as an MCP server, for any transport."""
+
+import itertools
+import json
+import logging
+from collections.abc import Awaitable, Callable
+from importlib.metadata import version
+from typing import Any
+
+import mcp_types as types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+
+from evex.core.errors import EvexError
+from evex.core.model import Json
+from evex.tools.caller import Call, Caller
+from evex.tools.table import ToolTable
+
+log = logging.getLogger(__name__)
+
+Context = ServerRequestContext[Any, Any]
+
+
+def mcp_server(
+    table: ToolTable, identify: Callable[[Context], Awaitable[Caller]], *, instructions: str | None = None
+) -> Server[Any]:
+    """`identify` is asked on every request, so authority that ends is lost at once, even on an open connection."""
+
+    async def list_tools(context: Context, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(
+            tools=[
+                types.Tool(
+                    name=tool.name,
+                    description=tool.description,
+                    input_schema=tool.input_schema,
+                    annotations=types.ToolAnnotations(read_only_hint=True) if tool.read_only else None,
+                )
+                for tool in table.visible_to(await identify(context))
+            ]
+        )
+
+    async def call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+        steps = itertools.count(1)
+
+        async def progress(message: str) -> None:
+            await context.session.report_progress(next(steps), message=message)
+
+        try:
+            call = Call(caller=await identify(context), progress=progress)
+            return _result(await table.call(params.name, params.arguments or {}, call))
+        except EvexError as error:
+            return _result({"error": error.as_json()}, failed=True)
+        except Exception:
+            log.exception("tool failed", extra={"tool": params.name})
+            fault = EvexError("INTERNAL_ERROR", "EVEX failed unexpectedly; its log has the cause. Try again.")
+            return _result({"error": fault.as_json()}, failed=True)
+
+    def input_schema(name: str) -> Json | None:
+        tool = table.by_name.get(name)
+        return tool.input_schema if tool else None
+
+    server: Server[Any] = Server(
+        "evex",
+        version=version("evex-gateway"),
+        instructions=instructions,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        get_tool_input_schema=input_schema,  # without it the SDK lists all tools on every call
+    )
+    server.middleware.clear()  # only OpenTelemetry, which costs an eighth of a call and which we do not export
+    return server
+
+
+def _result(content: Json, *, failed: bool = False) -> types.CallToolResult:
+    # Some hosts show a model only the text and others only the structure, so each is complete.
+    text = types.TextContent(text=json.dumps(content, ensure_ascii=False, separators=(",", ":")))
+    return types.CallToolResult(content=[text], structured_content=content, is_error=failed)

@@ -1,0 +1,53 @@
+"""The one table of tools: who sees which, and how a call is checked."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from evex.core.capabilities import Capability
+from evex.core.errors import EvexError
+from evex.core.model import Json, Model
+from evex.settings import CurrentSettings
+from evex.tools.caller import Call, Caller
+from evex.tools.schema import compact_schema
+
+A = TypeVar("A", bound=Model)
+
+_ADDED_BY_HOSTS = frozenset({"wait_for_previous"})  # Gemini adds it to every call
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tool(Generic[A]):
+    name: str
+    description: str
+    arguments: type[A]
+    handler: Callable[[Call, A], Awaitable[Json]]
+    toolset: str | None  # the group in which a local host finds it; None keeps it from local hosts
+    read_only: bool = False
+
+    @cached_property
+    def input_schema(self) -> Json:
+        return compact_schema(self.arguments)
+
+
+class ToolTable:
+    def __init__(self, tools: Iterable[Tool[Any]], settings: CurrentSettings) -> None:
+        self.by_name = {tool.name: tool for tool in tools}
+        self._settings = settings
+
+    def visible_to(self, caller: Caller) -> list[Tool[Any]]:
+        return [tool for tool in self.by_name.values() if self._may_call(caller, tool)]
+
+    async def call(self, name: str, arguments: Json, call: Call) -> Json:
+        tool = self.by_name.get(name)
+        if tool is None or not self._may_call(call.caller, tool):
+            offered = ", ".join(tool.name for tool in self.visible_to(call.caller)) or "none"
+            raise EvexError("TOOL_NOT_ALLOWED", f"You have no tool named {name[:100]!r}. Yours are: {offered}.")
+        own = {key: value for key, value in arguments.items() if key not in _ADDED_BY_HOSTS}
+        return await tool.handler(call, tool.arguments.parse(own))
+
+    def _may_call(self, caller: Caller, tool: Tool[Any]) -> bool:
+        if isinstance(caller, Capability):
+            return tool.name in caller.actions
+        return tool.toolset is not None and bool(self._settings().allowed_roots)

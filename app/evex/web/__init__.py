@@ -1,0 +1,1 @@
+"""Entrances over the network: ASGI routes and the Unix socket."""

@@ -1,0 +1,1 @@
+"""Checkouts and what can be read from them."""

@@ -1,0 +1,24 @@
+import os
+from importlib.util import find_spec
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+
+pytest_plugins = [name for name in ("tests.rigs.openhands", "tests.rigs.clis") if find_spec(name)]
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio", {"use_uvloop": True}
+
+
+@pytest.fixture(autouse=True)
+def own_environment(monkeypatch, tmp_path_factory):
+    """No test sees the settings, logins or home folder of whoever runs it."""
+    for name in list(os.environ):
+        if name.startswith(("EVEX_", "AGENT_BRIDGE_", "OPENHANDS_", "XDG_", "GIT_CONFIG", "LLM_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
