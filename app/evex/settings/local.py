@@ -1,20 +1,25 @@
 """Settings of the local path."""
 
 from pathlib import Path
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from evex.core.sandbox import Sandbox
 from evex.settings.section import AbsolutePath, Section
 
+MAX_TURN_SEC = 7200
+
+Toolset = Literal["delegation", "missions", "workboards", "diagnostics"]
+
 
 class Defaults(Section):
-    timeout_sec: int = Field(600, ge=1, le=7200)
+    timeout_sec: int = Field(600, ge=1, le=MAX_TURN_SEC)
     """How long a turn may run."""
     sandbox: Sandbox = "read-only"
     """The sandbox of a turn that asks for none."""
     cwd: AbsolutePath | None = None
-    """Where a turn runs if it names no directory."""
+    """Where a turn runs if it names no directory and its host is outside the allowed roots."""
 
 
 class Policy(Section):
@@ -22,9 +27,65 @@ class Policy(Section):
     """The most access that any turn may have."""
 
 
+class ModelProvider(Section):
+    base_url: str | None = Field(None, pattern=r"^https?://[^/\s]+")
+    """A model endpoint to use in place of the vendor's."""
+    api_key_env: str | None = None
+    """The variable of EVEX's own environment that holds the API key to use in place of the CLI's login."""
+    api_key_file: AbsolutePath | None = None
+    """A file that holds that key. It is read for each turn."""
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    """Other variables that the provider needs. Unlike `extraEnv`, every turn gets them."""
+
+    @model_validator(mode="after")
+    def _one_key(self) -> Self:
+        if self.api_key_env and self.api_key_file:
+            raise ValueError("apiKeyEnv and apiKeyFile are both set; keep one")
+        return self
+
+
+class Agent(Section):
+    enabled: bool = False
+    """Whether turns may run on this agent."""
+    default_model: str | None = None
+    """The model of a turn that names none. By default, the agent's own choice."""
+    sandbox_ceiling: Sandbox = "full-access"
+    """Lowers `policy.sandboxCeiling` for this agent."""
+
+
+class CliAgent(Agent):
+    bin: str | None = Field(None, min_length=1)
+    """The program: a name on PATH or a path. By default, the agent's name."""
+    provider: ModelProvider = Field(default_factory=ModelProvider)
+    extra_args: tuple[str, ...] = ()
+    """Added to the command line of delegated turns. They can weaken the sandbox."""
+    extra_env: dict[str, str] = Field(default_factory=dict, repr=False)
+    """Added to the environment of delegated turns."""
+
+
+class DefaultCliAgent(CliAgent):
+    enabled: bool = True
+    """Whether turns may run on this agent."""
+
+
+class Agents(Section):
+    codex: DefaultCliAgent = Field(default_factory=DefaultCliAgent)
+    claude: DefaultCliAgent = Field(default_factory=DefaultCliAgent)
+    gemini: CliAgent = Field(default_factory=CliAgent)
+
+    def of(self, name: str) -> Agent:
+        """A backend that an embedding host supplied has no section, and is on."""
+        agent: Agent = getattr(self, name) if name in Agents.model_fields else Agent(enabled=True)
+        return agent
+
+
 class LocalLimits(Section):
     max_concurrent_turns: int = Field(8, ge=1)
     """How many turns run at once; the rest queue."""
+    max_queued_turns: int = Field(256, ge=1)
+    """How many turns may queue; more are refused."""
+    max_output_bytes: int = Field(32 * 2**20, ge=2**16)
+    """The longest line that an agent may print, and the longest answer."""
 
 
 class LocalSettings(Section):
@@ -34,3 +95,8 @@ class LocalSettings(Section):
     """Holds the database and the keys of the local path."""
     defaults: Defaults = Field(default_factory=Defaults)
     policy: Policy = Field(default_factory=Policy)
+    agents: Agents = Field(default_factory=Agents)
+    handoff_max_chars: int = Field(24_000, ge=1000, le=1_000_000)
+    """The longest transcript that is put in front of a prompt."""
+    toolsets: tuple[Toolset, ...] = ("delegation", "missions", "workboards", "diagnostics")
+    """The groups of tools that a local host sees."""

@@ -50,4 +50,5 @@ class ToolTable:
     def _may_call(self, caller: Caller, tool: Tool[Any]) -> bool:
         if isinstance(caller, Capability):
             return tool.name in caller.actions
-        return tool.toolset is not None and bool(self._settings().allowed_roots)
+        settings = self._settings()
+        return tool.toolset in settings.toolsets and bool(settings.allowed_roots)
