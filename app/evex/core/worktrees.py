@@ -1,0 +1,135 @@
+"""Checkouts, and what EVEX reports about them."""
+
+import json
+import os
+import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from evex.core.errors import EvexError
+from evex.core.model import Model
+
+T = TypeVar("T")
+
+MAX_EVIDENCE_CHARS = 12_000
+
+# The rules of git-check-ref-format, for a branch.
+_BAD_BRANCH = re.compile(
+    r"[\x00-\x20\x7f~^:?*\[\\\ud800-\udfff]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^[-/]|[/.]$|^(HEAD|@|)$"
+)
+
+
+class Worktree(Model):
+    path: Path
+    mirror: Path
+    repository: str  # `owner/name`, or the path of the user's checkout
+    branch: str
+    base_sha: str
+    detached: bool = False
+    edits_left_out: bool = False  # the user's checkout had uncommitted edits
+
+    @property
+    def from_path(self) -> bool:
+        return self.repository.startswith("/")
+
+
+class CheckRun(NamedTuple):
+    exit_code: int | None
+    output: str
+    timed_out: bool = False
+
+
+# Takes argv, the directory and a time limit in seconds.
+CheckRunner = Callable[[Sequence[str], Path, int], Awaitable[CheckRun]]
+
+
+class CheckResult(Model):
+    name: str
+    passed: bool
+    exit_code: int | None
+    timed_out: bool = False
+    output: str = ""  # its end
+
+
+class Commit(Model):
+    sha: str
+    subject: str
+
+
+class Evidence(Model):
+    base_sha: str
+    head_sha: str | None  # None if the worktree could not be read
+    commits: tuple[Commit, ...] = ()  # newest first
+    changed_files: tuple[str, ...] = ()  # since the base, committed or not
+    dirty: bool = False
+    checks: tuple[CheckResult, ...] = ()
+    violations: tuple[str, ...] = ()
+    omitted: dict[str, int] = {}  # noqa: RUF012 (how many entries were cut from each list)
+
+    def bounded(self, total_commits: int = 0) -> "Evidence":
+        """Cut each part to its share of MAX_EVIDENCE_CHARS, and say how much is missing."""
+        commits = _first_that_fit(self.commits, 2500, lambda commit: commit.model_dump())
+        files = _first_that_fit(self.changed_files, 3000, str)
+        violations = _first_that_fit([text[:300] for text in self.violations], 2000, str)
+        # A failure's output is what the reader needs, so it gets ten times the room of a success's.
+        weights = [1 if check.passed else 10 for check in self.checks]
+        room = 4000 - sum(_size(check.model_dump() | {"output": ""}) for check in self.checks)
+        checks = tuple(
+            check.model_copy(update={"output": _end_that_fits(check.output, room * weight // max(sum(weights), 10))})
+            for check, weight in zip(self.checks, weights, strict=True)
+        )
+        cut = {
+            "commits": max(total_commits, len(self.commits)) - len(commits),
+            "changed_files": len(self.changed_files) - len(files),
+            "violations": len(self.violations) - len(violations),
+        }
+        parts = {"commits": commits, "changed_files": files, "violations": violations, "checks": checks}
+        return self.model_copy(update={**parts, "omitted": {part: count for part, count in cut.items() if count}})
+
+
+def require_branch_name(branch: str) -> None:
+    if len(branch) > 240 or _BAD_BRANCH.search(branch):
+        raise EvexError("INVALID_BRANCH", f"{branch[:100]!r} is not a valid branch name. Use one like `fix/login`.")
+
+
+def printable(text: str) -> str:
+    """A file name need not be UTF-8, but JSON must be."""
+    return os.fsencode(text).decode(errors="backslashreplace")
+
+
+def outside(paths: Iterable[str], allowed: Sequence[str]) -> list[str]:
+    """The paths that no pattern covers. A pattern is a file, a folder or a glob, from the top of the repository."""
+    patterns = [[part for part in pattern.split("/") if part not in ("", ".")] for pattern in allowed]
+    return [path for path in paths if not any(_covers(pattern, path.split("/")) for pattern in patterns)]
+
+
+def _covers(pattern: Sequence[str], parts: Sequence[str]) -> bool:
+    reached = {0}  # how many parts the pattern so far can have matched
+    for glob in pattern:
+        if glob == "**":
+            reached = set(range(min(reached), len(parts) + 1))
+        else:  # the equality is for names such as `[id]`
+            reached = {n + 1 for n in reached if n < len(parts) and (parts[n] == glob or fnmatchcase(parts[n], glob))}
+        if not reached:
+            return False
+    return True
+
+
+def _size(value: object) -> int:
+    return len(json.dumps(value)) + 2
+
+
+def _first_that_fit(entries: Sequence[T], room: int, as_json: Callable[[T], object]) -> tuple[T, ...]:
+    for count, entry in enumerate(entries):
+        if (room := room - _size(as_json(entry))) < 0:
+            return tuple(entries[:count])
+    return tuple(entries)
+
+
+def _end_that_fits(text: str, room: int) -> str:
+    end = text[-room:] if room > 0 else ""
+    while end and _size(end) > room:
+        end = end[len(end) // 8 + 1 :]
+    return text if end == text else f"[cut]{end}"

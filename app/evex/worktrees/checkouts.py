@@ -1,0 +1,156 @@
+"""Makes worktrees, and verifies them.
+
+`git worktree add` would read the mirror's config, races with itself and cannot resume, so the few files that link a
+worktree to its mirror are written here, as gitrepository-layout describes them. The files are checked out in a scratch
+folder that is renamed at the end: a worktree either exists whole or holds nothing that a retry could destroy.
+"""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from evex.core.errors import EvexError
+from evex.core.worktrees import Worktree, printable
+from evex.system.files import write_durably
+from evex.system.git import read_control_file
+from evex.worktrees import layout
+from evex.worktrees.layout import COPIED, RECORD, admin_dir, lock, mirror_git, remove_tree, scratch_dir, worktree_git
+from evex.worktrees.plans import branch_elsewhere
+from evex.worktrees.sources import Source
+from evex.worktrees.state import State, intact_git, read_state
+
+_UNFINISHED = "EVEX is still making this worktree"
+
+
+def recorded(path: Path) -> Worktree | None:
+    """The worktree that EVEX made at this path, if it is one."""
+    admin = layout.pointer(path / ".git", "gitdir: ")
+    try:
+        worktree = Worktree.model_validate_json((admin and read_control_file(admin / RECORD)) or "")
+    except ValidationError:
+        return None
+    ours = worktree.path == path and worktree.mirror.parent == path.parents[1] / "mirrors"
+    return worktree if ours and layout.real(admin_dir(worktree)) == admin else None
+
+
+async def create(worktree: Worktree, source: Source | None, copy_files: Sequence[str]) -> None:
+    mirror, scratch = mirror_git(worktree), scratch_dir(worktree)
+    await asyncio.to_thread(_discard_unfinished, worktree)
+    made_branch = False
+    try:
+        async with lock(worktree.mirror):
+            await asyncio.to_thread(_register, worktree)
+            made_branch = not worktree.detached and await _ensure_branch(worktree)
+        git = worktree_git(worktree, scratch)
+        await git("read-tree", "--reset", "-u", worktree.base_sha)
+        if source and (copied := await source.copy_ignored(copy_files, mirror, scratch)):
+            names = os.fsencode("".join(f"{name}\0" for name in copied))
+            await asyncio.to_thread(write_durably, admin_dir(worktree) / COPIED, names)
+        require_untouched(worktree, await read_state(git))
+        await asyncio.to_thread(scratch.rename, worktree.path)
+    except (EvexError, OSError):
+        if made_branch:
+            await mirror.run("update-ref", "--no-deref", "-d", f"refs/heads/{worktree.branch}", worktree.base_sha)
+        await asyncio.to_thread(_discard_unfinished, worktree)
+        raise
+    await asyncio.to_thread(mark_finished, worktree)
+
+
+def mark_finished(worktree: Worktree) -> None:
+    if read_control_file(marker := admin_dir(worktree) / "locked") == _UNFINISHED:
+        marker.unlink()
+
+
+async def restore(worktree: Worktree) -> None:
+    # The agent is idle now, so git may save the index that it refreshes, which speeds up every later status.
+    git = (await intact_git(worktree)).with_env(GIT_OPTIONAL_LOCKS="1")
+    state = await read_state(git)
+    if not state.changes and (state.head != worktree.base_sha or not state.is_on_branch_of(worktree)):
+        tip = None if worktree.detached else await git.tip(worktree.branch)
+        left_behind = {sha for sha in (state.head, tip) if sha and sha != worktree.base_sha}
+        others = ("--not", worktree.base_sha, *([f"--exclude=refs/heads/{worktree.branch}"] if tip else []))
+        if left_behind and await git("rev-list", "-1", *left_behind, *others, "--glob=refs/*"):
+            raise _touched(worktree, "it has new commits")
+        if state.head != worktree.base_sha:
+            await git("read-tree", "-m", "-u", *filter(None, [state.head]), worktree.base_sha)
+        if not worktree.detached and tip != worktree.base_sha:
+            await git.move_branch(worktree.branch, to=worktree.base_sha, expected=tip)
+        await asyncio.to_thread(write_durably, admin_dir(worktree) / "HEAD", _head(worktree).encode())
+        state = await read_state(git)
+    require_untouched(worktree, state)
+
+
+def require_untouched(worktree: Worktree, state: State) -> None:
+    if state.changes:
+        raise _touched(worktree, f"it has uncommitted changes ({printable(', '.join(list(state.changes)[:5]))})")
+    if not state.is_on_branch_of(worktree):
+        raise _touched(worktree, f"it is on {printable(state.branch or 'no branch')}")
+    if state.head != worktree.base_sha:
+        raise _touched(worktree, f"it is at {state.head}")
+
+
+def _touched(worktree: Worktree, why: str) -> EvexError:
+    return EvexError(
+        "CHECKOUT_MISMATCH",
+        f"{worktree.path} is not a clean checkout of {worktree.branch} at {worktree.base_sha}: {why}. "
+        "EVEX never resets a worktree, so start again under a new key.",
+    )
+
+
+def _head(worktree: Worktree) -> str:
+    return f"{worktree.base_sha}\n" if worktree.detached else f"ref: refs/heads/{worktree.branch}\n"
+
+
+async def _ensure_branch(worktree: Worktree) -> bool:
+    """Whether the branch had to be made."""
+    mirror = mirror_git(worktree)
+    try:
+        await mirror.move_branch(worktree.branch, to=worktree.base_sha, expected=None)
+    except EvexError:
+        if (tip := await mirror.tip(worktree.branch)) is None:
+            raise
+        if tip != worktree.base_sha:
+            raise branch_elsewhere(worktree.branch, tip, worktree.base_sha) from None
+        return False
+    return True
+
+
+def _register(worktree: Worktree) -> None:
+    if not worktree.detached and (holder := layout.checked_out_at(worktree.mirror, worktree.branch, bare=True)):
+        raise EvexError(
+            "BRANCH_IN_USE",
+            f"{worktree.branch} is checked out at {holder}, and two writers cannot share a branch. "
+            "Name a new branch at the same head_sha, or resume the Child that has this one.",
+        )
+    admin, scratch = admin_dir(worktree), scratch_dir(worktree)
+    draft = worktree.mirror / "evex-draft"  # one at a time, under the mirror's lock
+    remove_tree(draft)
+    for folder in (draft, scratch, admin.parent):
+        folder.mkdir(parents=True, exist_ok=True)
+    files = {
+        draft / "locked": _UNFINISHED,  # also keeps `git worktree prune` away
+        draft / "commondir": "../..\n",
+        draft / "gitdir": f"{worktree.path / '.git'}\n",
+        draft / "HEAD": _head(worktree),
+        draft / RECORD: worktree.model_dump_json(),
+        scratch / ".git": f"gitdir: {admin}\n",
+    }
+    for file, text in files.items():
+        file.write_bytes(os.fsencode(text))
+    draft.rename(admin)
+
+
+def _discard_unfinished(worktree: Worktree) -> None:
+    admin = admin_dir(worktree)
+    if admin.exists() and read_control_file(admin / "locked") != _UNFINISHED:
+        raise EvexError(
+            "WORKTREE_DAMAGED",
+            f"{worktree.path} was deleted, and what git knows of it may hold work. Start again under a new key.",
+        )
+    remove_tree(scratch_dir(worktree))
+    if admin.exists():  # moved first, so that a crash cannot leave half of it without its marker
+        remove_tree(trash := worktree.mirror / f"evex-trash-{admin.name}")
+        remove_tree(admin.rename(trash))
