@@ -2,11 +2,23 @@
 
 import asyncio
 import os
+import shutil
 import signal
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from typing import cast
+
+from evex.core.errors import EvexError
+from evex.system.launchers import BATCH_SUFFIXES, unwrap_launcher
+from evex.system.trees import end_marked, marking, new_mark
+
+STOP_GRACE_SEC = 3  # for a program that is asked to stop
+LEFTOVER_GRACE_SEC = 0.5  # for what it left behind when it exited
+
+Sink = Callable[[bytes], None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,26 +38,181 @@ async def run(
     stdin: bytes = b"",
     timeout_sec: float,
     max_bytes: int = 16 * 2**20,
+    keep_end: bool = False,
 ) -> Completed:
-    """Run a program to its end and keep the first `max_bytes` of each stream."""
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        *argv, env=env, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-    )
-    stdout, stderr, timed_out = b"", b"", False
-    try:
-        stdout, stderr = await asyncio.wait_for(process.communicate(stdin), timeout_sec)
-    except TimeoutError:
-        timed_out = True
-    finally:
-        if process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-        returncode = await process.wait()
+    """Run a program to its end or its time-out, and keep the first, or the last, `max_bytes` of each stream."""
+    stdout, stderr = Capture(max_bytes, keep_end=keep_end), Capture(max_bytes, keep_end=keep_end)
+    child = _Child(stdout.add, stderr.add, new_mark())
+    timed_out = await child.supervise(argv, env, cwd, stdin, timeout_sec=timeout_sec, sweep=False)
     return Completed(
-        returncode=returncode,
-        stdout=stdout[:max_bytes],
-        stderr=stderr[:max_bytes],
+        returncode=child.exited.result(),
+        stdout=bytes(stdout.kept),
+        stderr=bytes(stderr.kept),
         timed_out=timed_out,
-        truncated=max(len(stdout), len(stderr)) > max_bytes,
+        truncated=stdout.truncated or stderr.truncated,
     )
+
+
+async def stream(
+    argv: Sequence[str | Path],
+    *,
+    env: Mapping[str, str],
+    cwd: Path,
+    stdin: bytes,
+    mark: int,
+    on_line: Sink,
+    on_stderr: Sink,
+    max_line_bytes: int,
+) -> int:
+    """Run a program, and pass on each line of its output as it comes.
+
+    An error from `on_line` stops the program and is raised. However this ends, nothing with the mark is left running.
+    """
+    lines = _Lines(on_line, max_line_bytes)
+    child = _Child(lines.add, on_stderr, mark)
+    await child.supervise(argv, env, cwd, stdin, timeout_sec=None, sweep=True)
+    lines.add(b"\n")
+    return child.exited.result()
+
+
+class Capture:
+    """The start or the end of a stream."""
+
+    def __init__(self, max_bytes: int, *, keep_end: bool) -> None:
+        self.kept = bytearray()
+        self.truncated = False
+        self._max_bytes = max_bytes
+        self._excess = slice(-max_bytes) if keep_end else slice(max_bytes, None)
+
+    def add(self, data: bytes) -> None:
+        self.kept += data
+        self.truncated |= len(self.kept) > self._max_bytes
+        del self.kept[self._excess]
+
+
+class _Lines:
+    def __init__(self, on_line: Sink, max_bytes: int) -> None:
+        self._line = bytearray()
+        self._on_line = on_line
+        self._max_bytes = max_bytes
+
+    def add(self, data: bytes) -> None:
+        for number, piece in enumerate(data.split(b"\n")):
+            if number and self._line:
+                self._on_line(bytes(self._line))
+                self._line.clear()
+            self._line += piece
+            if len(self._line) > self._max_bytes:
+                raise output_too_large(self._max_bytes)
+
+
+def output_too_large(max_bytes: int) -> EvexError:
+    return EvexError(
+        "OUTPUT_TOO_LARGE",
+        f"The agent printed over {max_bytes} bytes in one piece. Ask for less, or raise limits.maxOutputBytes.",
+    )
+
+
+class _Child(asyncio.SubprocessProtocol):
+    """Tells the exit from the end of the output, which a descendant can hold open for ever."""
+
+    def __init__(self, stdout: Sink, stderr: Sink, mark: int) -> None:
+        loop = asyncio.get_running_loop()
+        self.exited: asyncio.Future[int] = loop.create_future()
+        self._drained: asyncio.Future[None] = loop.create_future()
+        self._fault: asyncio.Future[Exception] = loop.create_future()
+        self._sinks = {1: stdout, 2: stderr}
+        self._mark = mark
+
+    async def supervise(
+        self,
+        argv: Sequence[str | Path],
+        env: Mapping[str, str],
+        cwd: Path | None,
+        stdin: bytes,
+        *,
+        timeout_sec: float | None,
+        sweep: bool,
+    ) -> bool:
+        """Return whether it timed out. Without `sweep`, a clean exit skips the search of all processes."""
+        spawn = asyncio.ensure_future(self._spawn(argv, env, cwd, stdin))
+        try:
+            await asyncio.shield(spawn)
+            ends: list[asyncio.Future[object]] = [self.exited, self._fault]  # type: ignore[list-item]
+            ended, _ = await asyncio.wait(ends, timeout=timeout_sec, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            await _despite_cancellation(asyncio.ensure_future(self._finish(spawn, sweep)))
+        if self._fault.done():
+            raise self._fault.result()
+        return not ended
+
+    async def _spawn(self, argv: Sequence[str | Path], env: Mapping[str, str], cwd: Path | None, stdin: bytes) -> None:
+        command = list(map(str, argv))
+        if sys.platform == "win32":
+            command[:1] = await asyncio.to_thread(_without_batch_file, command[0], env)
+        transport, _ = await asyncio.get_running_loop().subprocess_exec(
+            lambda: self, *command, cwd=cwd, start_new_session=True, **marking(self._mark, env)
+        )
+        pipe = cast(asyncio.WriteTransport | None, transport.get_pipe_transport(0))
+        if pipe and not pipe.is_closing():  # a quick program has exited by now
+            pipe.write(stdin)
+            pipe.close()
+
+    async def _finish(self, spawn: asyncio.Future[None], sweep: bool) -> None:
+        await asyncio.wait([spawn])
+        if spawn.exception():
+            return
+        if not self.exited.done():
+            await asyncio.to_thread(end_marked, [self._mark], STOP_GRACE_SEC)
+        elif sweep or not await self._wait_drained(0.1):
+            await asyncio.to_thread(end_marked, [self._mark], LEFTOVER_GRACE_SEC)
+        with suppress(OSError):
+            if sys.platform == "win32":
+                self._transport.kill()
+            else:
+                os.killpg(self._transport.get_pid(), signal.SIGKILL)
+        await self.exited
+        await self._wait_drained(1)
+        self._transport.close()
+
+    async def _wait_drained(self, seconds: float) -> bool:
+        if not self._drained.done():
+            await asyncio.wait([self._drained], timeout=seconds)
+        return self._drained.done()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.SubprocessTransport, transport)
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        try:
+            if fd == 2 or not self._fault.done():
+                self._sinks[fd](data)
+        except Exception as error:
+            self._fault.set_result(error)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if self._sinks.pop(fd, None) and not self._sinks:
+            self._drained.set_result(None)
+
+    def process_exited(self) -> None:
+        self.exited.set_result(cast(int, self._transport.get_returncode()))
+
+
+async def _despite_cancellation(work: asyncio.Future[None]) -> None:
+    cancelled = None
+    while not work.done():
+        try:
+            await asyncio.wait([work])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    work.result()
+    if cancelled:
+        raise cancelled
+
+
+def _without_batch_file(program: str, env: Mapping[str, str]) -> list[str]:
+    path = Path(shutil.which(program, path=env.get("PATH")) or program)
+    if path.suffix.lower() not in BATCH_SUFFIXES:
+        return [str(path)]
+    node = shutil.which("node.exe", path=os.pathsep.join([str(path.parent), env.get("PATH", "")])) or "node.exe"
+    return unwrap_launcher(PureWindowsPath(path), path.read_text(errors="replace"), node)

@@ -1,21 +1,12 @@
 """Who is calling a tool, and over what."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
-from pathlib import Path
-from uuid import uuid4
+from dataclasses import dataclass
 
 from evex.core.capabilities import Capability
+from evex.core.host import Host
 
-
-@dataclass(kw_only=True)
-class Host:
-    """A local MCP host or terminal, which acts with the user's own authority."""
-
-    cwd: Path
-    # Chosen by the shim, so that it stays the same when the shim reconnects to a restarted daemon.
-    connection_id: str = field(default_factory=lambda: uuid4().hex)
-
+__all__ = ["Call", "Caller", "Host"]
 
 Caller = Capability | Host
 
@@ -28,3 +19,9 @@ async def _no_progress(message: str) -> None:
 class Call:
     caller: Caller
     progress: Callable[[str], Awaitable[None]] = _no_progress
+
+    @property
+    def host(self) -> Host:
+        """The caller of a tool that no capability grants."""
+        assert isinstance(self.caller, Host)
+        return self.caller

@@ -12,6 +12,9 @@ class _Compact(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def str_schema(self, schema: Any) -> Json:
+        return {key: value for key, value in super().str_schema(schema).items() if (key, value) != ("minLength", 1)}
+
     def nullable_schema(self, schema: Any) -> Json:
         return self.generate_inner(schema["schema"])
 

@@ -23,7 +23,7 @@ class Tool(Generic[A]):
     description: str
     arguments: type[A]
     handler: Callable[[Call, A], Awaitable[Json]]
-    toolset: str | None  # the group in which a local host finds it; None keeps it from local hosts
+    toolset: str | tuple[str, ...] | None  # the groups in which a local host finds it; None keeps it from them
     read_only: bool = False
 
     @cached_property
@@ -51,4 +51,5 @@ class ToolTable:
         if isinstance(caller, Capability):
             return tool.name in caller.actions
         settings = self._settings()
-        return tool.toolset in settings.toolsets and bool(settings.allowed_roots)
+        groups = tool.toolset if isinstance(tool.toolset, tuple) else (tool.toolset,)
+        return bool(settings.allowed_roots) and any(group in settings.toolsets for group in groups)

@@ -1,0 +1,132 @@
+"""Anthropic's Claude Code."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from evex.agents.cli import MCP_NAME, MCP_TOKEN_VARIABLE, Cli, GiveUp, Launch, Reader, common_arguments, http_server
+from evex.agents.confinement import AGENT_CONFIGS, secret_paths
+from evex.core.backend import Auth, Job
+from evex.core.errors import EvexError
+from evex.core.model import Json
+from evex.core.sandbox import Sandbox
+
+_FLAGS: dict[Sandbox, tuple[str, ...]] = {
+    "read-only": ("--restricted", "--tools=Read,Glob,Grep", "--permission-mode=dontAsk"),
+    "workspace-write": ("--restricted", "--tools=Read,Glob,Grep,Edit,Write,Bash", "--permission-mode=acceptEdits"),
+    "full-access": ("--setting-sources=", "--permission-mode=bypassPermissions"),
+}
+# It retries any HTTP error for three minutes. That is right for an outage, but not for these. A login that can be
+# refreshed is by the second attempt, and it waits as long as a rate limit's Retry-After says.
+_LAST_ATTEMPT = {401: 2, 403: 2, 429: 4}
+_LOGIN_VARIABLE = "CLAUDE_CODE_OAUTH_TOKEN"
+
+
+class _Reader(Reader):
+    def read(self, event: Json) -> None:
+        match event:
+            case {"type": "system", "subtype": "init", "session_id": str(native_id)}:
+                self.begin(native_id)
+            case {"type": "system", "subtype": "api_retry", "attempt": int(attempt), "error_status": status}:
+                said = f"status {status} ({event.get('error')})"
+                if attempt >= _LAST_ATTEMPT.get(status, attempt + 1):
+                    raise GiveUp(said)
+                self.tell(f"retrying after {said}")
+            case {"type": "assistant", "message": {"content": list(blocks)}} if not event.get("error"):
+                for block in blocks:
+                    if block["type"] == "text":
+                        self.say(block["text"])
+                    elif block["type"] == "tool_use":
+                        target = block["input"].get("command") or block["input"].get("file_path") or ""
+                        self.tell(f"{block['name']} {target}")
+            case {"type": "result", "is_error": failed}:
+                self._finish(event, failed)
+
+    def _finish(self, event: Json, failed: bool) -> None:
+        self.succeeded = not failed
+        if failed:
+            status = f" (status {event['api_error_status']})" if event.get("api_error_status") else ""
+            self.error = f"{event.get('result') or '; '.join(event.get('errors', []))}{status}"
+        elif event.get("result"):
+            self.say(event["result"])
+        usage = event["usage"]
+        cached = usage.get("cache_read_input_tokens", 0)
+        counts = {
+            "input_tokens": usage["input_tokens"] + usage.get("cache_creation_input_tokens", 0) + cached,
+            "cached_input_tokens": cached,
+            "output_tokens": usage["output_tokens"],
+            "cost_usd": event.get("total_cost_usd"),
+        }
+        self.count(counts, cumulative=("cost_usd",))
+
+
+class Claude(Cli):
+    name = "claude"
+    login = "run `claude auth login`"
+    key_variable = "ANTHROPIC_API_KEY"
+    own_variables = ("CLAUDE_CONFIG_DIR", _LOGIN_VARIABLE)
+    limits = (
+        "Under read-only it has no shell.",
+        "Its shell can read files outside the working directory, except EVEX's own and the CLIs' logins.",
+    )
+    reader = _Reader
+
+    def arguments(self, job: Job, launch: Launch) -> list[str]:
+        if url := launch.agent.provider.base_url:
+            launch.env["ANTHROPIC_BASE_URL"] = url
+        arguments = ["--print", "--output-format=stream-json", "--verbose", "--strict-mcp-config", *_FLAGS[job.sandbox]]
+        allowed = ["Bash"] if job.sandbox == "workspace-write" else []
+        if job.sandbox != "full-access":
+            arguments.append(f"--settings={json.dumps(self._confinement(job, launch))}")
+        if job.mcp:
+            arguments.append(f"--mcp-config={json.dumps({'mcpServers': http_server(job.mcp.url)})}")
+            allowed.append(f"mcp__{MCP_NAME}")
+        if (job.cwd / "CLAUDE.md").is_file():  # it goes unread along with the repository's settings
+            arguments.append("--append-system-prompt=Read CLAUDE.md in the working directory before you start.")
+        options = {"allowedTools": ",".join(allowed), "effort": job.reasoning_effort, "resume": job.native_id}
+        arguments += [f"--{name}={value}" for name, value in options.items() if value]
+        return [*arguments, *common_arguments(job, launch)]
+
+    def _confinement(self, job: Job, launch: Launch) -> Json:
+        secrets = secret_paths(launch.settings)
+        configs = [job.cwd / name for name in AGENT_CONFIGS]
+        denied = [*_rules("Read", secrets), *_rules("Edit", [*secrets, *configs])]
+        if job.sandbox == "read-only":
+            return {"permissions": {"deny": denied}}
+        hidden = (self.key_variable, _LOGIN_VARIABLE, MCP_TOKEN_VARIABLE)
+        sandbox = {
+            "enabled": True,
+            "failIfUnavailable": True,
+            "allowUnsandboxedCommands": False,
+            "autoAllowBashIfSandboxed": True,
+            "filesystem": {"denyRead": list(map(str, secrets)), "denyWrite": list(map(str, configs))},
+            "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in hidden]},
+        }
+        return {"permissions": {"deny": denied}, "sandbox": sandbox}
+
+    async def auth(self, launch: Launch) -> Auth:
+        return "unauthenticated" if (await launch.ask("auth", "status")).returncode else "authenticated"
+
+    def obstacle(self, launch: Launch, sandbox: Sandbox, cwd: Path | None) -> EvexError | None:
+        reason = None
+        if sys.platform == "win32":
+            reason = "it has no sandbox on Windows" if sandbox == "workspace-write" else None
+        elif sandbox == "full-access" and os.geteuid() == 0 and launch.env.get("IS_SANDBOX") != "1":
+            reason = "it refuses full access as root"
+        elif sandbox == "workspace-write" and sys.platform == "linux":
+            missing = [tool for tool in ("bwrap", "socat") if not shutil.which(tool, path=launch.env["PATH"])]
+            reason = f"its sandbox needs {' and '.join(missing)} to be installed" if missing else None
+        if reason is None:
+            return None
+        return EvexError(
+            "SANDBOX_UNAVAILABLE", f"claude cannot run as {sandbox}: {reason}. Use another level or agent."
+        )
+
+
+def _rules(tool: str, paths: list[Path]) -> list[str]:
+    """Rules take gitignore patterns, in which two slashes start an absolute path."""
+    patterns = [re.sub(r"([\\*?\[\]])", r"\\\1", path.as_posix()) for path in paths]
+    return [f"{tool}(/{pattern})" for pattern in patterns]

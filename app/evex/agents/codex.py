@@ -1,0 +1,125 @@
+"""OpenAI's Codex CLI."""
+
+import json
+import tomllib
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from evex.agents.cli import MCP_NAME, MCP_TIMEOUT_SEC, MCP_TOKEN_VARIABLE, Cli, Launch, Reader, common_arguments
+from evex.agents.confinement import AGENT_CONFIGS, secret_paths, vendor_folder
+from evex.core.backend import Auth, Job
+from evex.core.errors import EvexError
+from evex.core.model import Json
+from evex.core.sandbox import Sandbox
+
+_DISABLED_FEATURES = ("hooks", "apps", "plugins", "unbounded_connection_retries")
+# The user's config is not loaded, because it can run commands outside the sandbox. These keys of it are harmless.
+_KEPT_FROM_USER_CONFIG = ("cli_auth_credentials_store", "model", "model_reasoning_effort")
+
+
+class _Reader(Reader):
+    def read(self, event: Json) -> None:
+        match event:
+            case {"type": "thread.started", "thread_id": str(native_id)}:
+                self.begin(native_id)
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
+                self.say(text)
+            case {"type": "item.started", "item": {"type": str(kind)} as item}:
+                self.tell(item.get("command") or item.get("tool") or kind)
+            case {"type": "error", "message": str(message)}:
+                self.tell(message)
+            case {"type": "turn.failed"}:
+                self.error = str(event["error"]["message"])
+            case {"type": "turn.completed"}:
+                self.succeeded = True
+                names = ("input_tokens", "cached_input_tokens", "output_tokens")
+                self.count({name: event["usage"].get(name) for name in names}, cumulative=names)
+
+
+class Codex(Cli):
+    name = "codex"
+    login = "run `codex login`"
+    key_variable = "CODEX_API_KEY"
+    own_variables = ("CODEX_HOME",)
+    limits = ("Its shell can read files outside the working directory, except EVEX's own and the CLIs' logins.",)
+    reader = _Reader
+    max_prompt_chars = 2**20 - 1
+
+    def arguments(self, job: Job, launch: Launch) -> list[str]:
+        user = _user_config()
+        config: Json = {key: user[key] for key in _KEPT_FROM_USER_CONFIG if isinstance(user.get(key), str)}
+        config |= {
+            "approval_policy": "never",
+            "web_search": "disabled",
+            "analytics.enabled": False,
+            "shell_environment_policy.exclude": [self.key_variable, MCP_TOKEN_VARIABLE],
+            **_permissions(job, launch),
+        }
+        if job.reasoning_effort:
+            config["model_reasoning_effort"] = job.reasoning_effort
+        if url := launch.agent.provider.base_url:
+            key = {"env_key": self.key_variable} if launch.key else {}
+            config["model_provider"] = "evex"
+            config["model_providers.evex"] = {"name": "evex", "base_url": url, "wire_api": "responses", **key}
+        if job.mcp:
+            config[f"mcp_servers.{MCP_NAME}"] = {
+                "url": job.mcp.url,
+                "bearer_token_env_var": MCP_TOKEN_VARIABLE,
+                "default_tools_approval_mode": "approve",
+                "tool_timeout_sec": MCP_TIMEOUT_SEC,
+                "required": True,
+            }
+        return [
+            *("exec", "--json", "--skip-git-repo-check", "--ignore-user-config", "--ignore-rules"),
+            f"--cd={job.cwd}",
+            *(f"--disable={feature}" for feature in _DISABLED_FEATURES),
+            *(f"--config={key}={_toml(value)}" for key, value in config.items()),
+            *common_arguments(job, launch),
+            *(["resume", job.native_id] if job.native_id else []),
+            "-",
+        ]
+
+    async def auth(self, launch: Launch) -> Auth:
+        if launch.agent.provider.base_url:
+            return "unknown"  # a local model server needs no login
+        return "unauthenticated" if (await launch.ask("login", "status")).returncode else "authenticated"
+
+    def obstacle(self, launch: Launch, sandbox: Sandbox, cwd: Path | None) -> EvexError | None:
+        user = _user_config()
+        custom = user.get("model_provider", "openai") != "openai" or "openai_base_url" in user
+        if custom and not launch.agent.provider.base_url:
+            return EvexError(
+                "AGENT_PROVIDER_UNSET",
+                "Codex's own config names a custom model provider. Turns do not load that config, so they would go "
+                "to OpenAI instead. Have the user set agents.codex.provider.baseUrl.",
+            )
+        return None
+
+
+def _permissions(job: Job, launch: Launch) -> Json:
+    """A permission profile, because `--sandbox` cannot deny reads and would override one."""
+    if job.sandbox == "full-access":
+        return {"sandbox_mode": "danger-full-access"}
+    config: Json = {"default_permissions": "evex"}
+    files: Json = {str(path): "deny" for path in secret_paths(launch.settings)}
+    if job.sandbox == "workspace-write":
+        # The built-in profile for this level opens all of /tmp, where other projects and worktrees may be.
+        scratch = launch.cleanup.enter_context(TemporaryDirectory(prefix="evex-", ignore_cleanup_errors=True))
+        files[str(Path(scratch).resolve())] = "write"
+        files[":workspace_roots"] = {".": "write", **dict.fromkeys(AGENT_CONFIGS, "read")}
+        config["shell_environment_policy.set.TMPDIR"] = scratch
+    return {**config, "permissions.evex": {"extends": ":read-only", "filesystem": files}}
+
+
+def _user_config() -> Json:
+    try:
+        return tomllib.loads((vendor_folder("CODEX_HOME", ".codex") / "config.toml").read_text("utf-8-sig"))
+    except (OSError, ValueError):
+        return {}
+
+
+def _toml(value: object) -> str:
+    """One line of TOML, which writes strings, numbers and lists as JSON does."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_toml(key)}={_toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,180 @@
+"""Turns, and the sessions that join them. A turn belongs to the daemon: it outlives the call and the host."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from evex.agents import Agents
+from evex.core.backend import Backend
+from evex.core.errors import EvexError
+from evex.core.sandbox import choose_sandbox
+from evex.sessions.places import checked_cwd
+from evex.sessions.progress import Progress
+from evex.sessions.queue import Queue
+from evex.sessions.records import Session, Turn, TurnRequest
+from evex.sessions.runner import INTERRUPTED, Runner
+from evex.sessions.store import Store
+from evex.settings import CurrentSettings, Settings
+from evex.system.process import LEFTOVER_GRACE_SEC
+from evex.system.tasks import Background
+from evex.system.trees import end_marked
+
+__all__ = ["Sessions", "Turn", "TurnRequest"]
+
+log = logging.getLogger(__name__)
+
+_CLOSE_SEC = 15
+
+
+class Sessions:
+    def __init__(self, settings: CurrentSettings, agents: Agents, store: Store) -> None:
+        self.agents = agents
+        self.store = store
+        self.progress = Progress()
+        self.listeners: list[Callable[[Turn], Awaitable[None]]] = []  # told of each turn's end, once it is stored
+        self._settings = settings
+        self._queue = Queue(lambda: settings().limits.max_concurrent_turns)
+        self._runners: dict[tuple[str, int], Runner] = {}
+        self._telling = 0
+        self._tasks = Background()
+        self._starting = asyncio.Lock()
+        self._open = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._runners or self._telling or self._starting.locked())
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        cut_short = await self._recover()
+        self._open = True
+        for turn in cut_short:
+            self._tasks.start(self._tell(turn))
+        try:
+            yield
+        finally:
+            self._open = False
+            async with self._starting:
+                for runner in self._runners.values():
+                    runner.stop("interrupted")
+            await self._tasks.close(_CLOSE_SEC)
+
+    async def start(self, request: TurnRequest) -> Turn:
+        """Queue a turn, or return the one that the request's key has already started."""
+
+        async def outcome() -> Turn | EvexError:
+            try:
+                async with self._starting:
+                    return await self._repeated(request) or await self._start(request)
+            except EvexError as refusal:
+                return refusal
+
+        # In a task of its own: a caller who leaves half-way must not leave a stored turn that nothing runs.
+        result = await asyncio.shield(self._tasks.start(outcome()))
+        if isinstance(result, EvexError):
+            raise result
+        return result
+
+    async def ended(self, turn: Turn) -> Turn:
+        if runner := self._runners.get(turn.id):
+            await runner.over.wait()
+            return runner.turn
+        return await self.store.turn(*turn.id)
+
+    async def cancel(self, session_id: str) -> list[Turn]:
+        """Stop the session's unfinished turns, and return them when nothing of them is left running."""
+        runners = [runner for runner in self._runners.values() if runner.turn.session_id == session_id]
+        for runner in runners:
+            runner.stop("canceled")
+        for runner in runners:
+            await runner.over.wait()
+        return [runner.turn for runner in runners]
+
+    async def session_of(self, owner: str | None, session_id: str) -> Session:
+        """The session, if this owner may act on it. Hosts are no owner."""
+        session = await self.store.session(session_id)
+        if session.owner != owner:
+            raise EvexError(
+                "SESSION_OWNED",
+                f"That session belongs to {session.owner or 'a host'}. Use the Mission or workboard tools.",
+            )
+        return session
+
+    async def _repeated(self, request: TurnRequest) -> Turn | None:
+        turn = await self.store.turn_by_key(request.owner or request.project, request.key) if request.key else None
+        if turn and not request.owner and turn.fingerprint != request.fingerprint:
+            raise EvexError(
+                "IDEMPOTENCY_KEY_REUSED",
+                f"That idempotency_key started another request, in session {turn.session_id}. Use a new key.",
+            )
+        return turn
+
+    async def _start(self, request: TurnRequest) -> Turn:
+        settings = self._settings()
+        if not self._open:
+            raise EvexError("SHUTTING_DOWN", "EVEX is stopping and started nothing. Call again in a moment.")
+        if self._queue.waiting >= settings.limits.max_queued_turns:
+            raise EvexError("QUEUE_FULL", f"{self._queue.waiting} turns are queued already. Call wait, then try again.")
+        agent, cwd = await self._agent_and_cwd(request)
+        backend = self.agents.get(agent)
+        sandbox = choose_sandbox(request.sandbox, default=settings.defaults.sandbox, ceiling=self.agents.ceiling(agent))
+        if len(request.prompt) > backend.max_prompt_chars:
+            raise EvexError(
+                "PROMPT_TOO_LARGE",
+                f"{agent} takes at most {backend.max_prompt_chars} characters. Put the rest in a file for it to read.",
+            )
+        await backend.admit(cwd, sandbox)
+        model = request.model or settings.agents.of(agent).default_model
+        turn = await self.store.add(request, agent=agent, cwd=cwd, sandbox=sandbox, model=model)
+        runner = Runner(turn, request, self._queue.join(turn), self.store, self.progress, self._authorize)
+        self._runners[turn.id] = runner
+        self._tasks.start(self._see_through(runner))
+        return turn
+
+    async def _agent_and_cwd(self, request: TurnRequest) -> tuple[str, Path]:
+        session = await self.session_of(request.owner, request.session_id) if request.session_id else None
+        agent = request.agent or (session.agents[-1] if session else None)
+        cwd = request.cwd or (session.cwd if session else None)
+        if not (agent and cwd):
+            raise EvexError("INVALID_ARGUMENTS", "A new session needs an agent and a cwd. Pass both.")
+        return agent, await self._checked_cwd(cwd, request.owner, fixed=session.cwd if session else None)
+
+    async def _checked_cwd(self, cwd: Path, owner: str | None, *, fixed: Path | None) -> Path:
+        real = await asyncio.to_thread(checked_cwd, self._settings(), cwd, vouched_for=owner is not None)
+        if fixed and real != fixed:
+            raise EvexError("CWD_CHANGED", f"The session works in {fixed}, not {real}. Start a new one to work there.")
+        return real
+
+    async def _authorize(self, turn: Turn) -> tuple[Backend, Settings]:
+        """While a turn queued, a folder may have become a link, or the user may have narrowed the config."""
+        await self._checked_cwd(turn.cwd, turn.owner, fixed=turn.cwd)
+        choose_sandbox(turn.sandbox, default=turn.sandbox, ceiling=self.agents.ceiling(turn.agent))
+        return self.agents.get(turn.agent), self._settings()
+
+    async def _see_through(self, runner: Runner) -> None:
+        try:
+            await runner.finish()
+        finally:
+            del self._runners[runner.turn.id]
+            self._queue.leave(runner.ticket)
+            runner.over.set()
+        await self._tell(runner.turn)
+
+    async def _tell(self, turn: Turn) -> None:
+        self._telling += 1
+        try:
+            for listener in self.listeners:
+                try:
+                    await listener(turn)
+                except Exception:
+                    log.exception("listener failed", extra={"session_id": turn.session_id})
+        finally:
+            self._telling -= 1
+
+    async def _recover(self) -> list[Turn]:
+        """End what a daemon that crashed left running."""
+        if unfinished := await self.store.unfinished():
+            await asyncio.to_thread(end_marked, {turn.mark for turn in unfinished}, LEFTOVER_GRACE_SEC)
+        return [await self.store.end(turn, "interrupted", INTERRUPTED) for turn in unfinished]

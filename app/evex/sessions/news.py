@@ -1,0 +1,180 @@
+"""Which host hears of what.
+
+News is for the connection that asked for the work, and stays unread until that connection has received it. If the
+connection has gone, the news is for a host of the same project that connected later. Any host may look at a subject
+by its id; that takes nothing from a live one.
+
+MCP has no receipts. A reply counts as received when its connection outlives it by a moment without cancelling the
+call, or ends in good order. So a crash can repeat a message, but cannot lose one.
+"""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from evex.core.host import Host
+from evex.core.model import Json
+from evex.core.sizes import REPLY_BYTES, fitting_items, json_bytes
+from evex.sessions.look import AMONG, BATCH, Look, json_list, project_of_subject
+from evex.sessions.places import project_of
+from evex.settings import CurrentSettings
+from evex.system.database import Connection, Database
+from evex.system.events import Event, Events
+from evex.system.tasks import Background
+from evex.system.trees import was_running_at
+
+SETTLE_SEC = 1.0
+_PENDING_BYTES = 9_000
+
+
+def record_follower(db: Connection, host: Host, project: str, subject: str) -> None:
+    db.execute("REPLACE INTO readers VALUES (?, ?, ?)", (host.connection_id, host.pid, time.time()))
+    db.execute("REPLACE INTO followers VALUES (?, ?, ?)", (subject, project, host.connection_id))
+    claim = "UPDATE events SET reader = ? WHERE subject = ? AND unread AND reader IS NULL"
+    db.execute(claim, (host.connection_id, subject))
+
+
+@dataclass
+class _Visit:
+    """What is known of one connection while it lasts."""
+
+    unsettled: set[int] = field(default_factory=set)  # sent, and not yet counted as received
+    shown: dict[str, int] = field(default_factory=dict)  # for each subject named by id, the last event shown
+
+
+class News:
+    def __init__(self, settings: CurrentSettings, database: Database, events: Events) -> None:
+        # Each lists the subjects of a project that have more to say. One stays listed until its news is stored.
+        self.sources: list[Callable[[str], Awaitable[set[str]]]] = []
+        self._settings = settings
+        self._database = database
+        self._events = events
+        self._hosts: WeakValueDictionary[str, Host] = WeakValueDictionary()
+        self._visits: WeakKeyDictionary[Host, _Visit] = WeakKeyDictionary()
+        self._settling = Background()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            await self._settling.close()
+
+    async def project(self, host: Host) -> str:
+        self._visit(host)
+        host.project = host.project or await asyncio.to_thread(project_of, self._settings(), host.cwd)
+        return host.project
+
+    async def follow(self, host: Host, subject: str) -> None:
+        """From now on, news of the subject is for this connection."""
+        project = await self.project(host)
+        await self._database.write(lambda db: record_follower(db, host, project, subject))
+
+    async def wait(
+        self, host: Host, *, ids: Collection[str] | None, after: int | None, wait_sec: float, pending: set[str]
+    ) -> Json:
+        """Reply once there is news or nothing to wait for. `pending` is kept up to date meanwhile."""
+        project = await self.project(host)
+        projects = (
+            await self._database.read(lambda db: {project_of_subject(db, id) for id in ids}) if ids else {project}
+        )
+        deadline = asyncio.get_running_loop().time() + wait_sec
+        while True:
+            change = self._events.next_change()
+            # In this order: what stops being pending has stored its news by then.
+            busy = {subject for source in self.sources for each in projects for subject in await source(each)}
+            look = Look(
+                host=host,
+                ids=ids,
+                after=after,
+                busy=busy,
+                shown=self._visit(host).shown,
+                in_flight=self._in_flight(host),
+                is_live=self._is_live,
+            )
+            rows, awaited, latest = await self._database.read(look.run)
+            pending.clear()
+            pending.update(awaited)
+            rows = [row for row in rows if after is not None or row["id"] not in self._visit(host).unsettled]
+            idle = not (pending or (host.whole_project and not ids))
+            if rows or idle or asyncio.get_running_loop().time() >= deadline:
+                return self._reply(host, rows, pending, latest)
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline):
+                    await change.wait()
+
+    async def told(self, host: Host, project: str, subject: str, key: str) -> None:
+        """The reply that is about to go out holds this news, so `wait` need not repeat it."""
+        if event_id := await self._database.read(lambda db: self._events.find(db, project, subject, key)):
+            self._sent(host, [(event_id, subject)])
+
+    def gave_up(self, host: Host) -> None:
+        """The host cancelled a call that had been answered, so it has not read the answer."""
+        self._visits[host] = _Visit()
+        self._events.wake()
+
+    async def goodbye(self, host: Host) -> None:
+        """The connection is ending in good order, with every reply read."""
+        await self._settle(host, self._visit(host), set(self._visit(host).unsettled))
+
+    def _is_live(self, db: Connection, reader: str | None) -> bool:
+        if host := self._hosts.get(reader or ""):
+            return host.connected
+        row = db.execute("SELECT * FROM readers WHERE id = ?", (reader,)).fetchone()
+        return bool(row and row["pid"] and was_running_at(row["pid"], row["seen"]))
+
+    def _visit(self, host: Host) -> _Visit:
+        if host not in self._visits:
+            self._hosts[host.connection_id] = host
+        return self._visits.setdefault(host, _Visit())
+
+    def _in_flight(self, host: Host) -> set[int]:
+        takers = [other for other in self._visits if other is host or (other.connected and not other.whole_project)]
+        return {id for taker in takers for id in self._visits[taker].unsettled}
+
+    def _reply(self, host: Host, rows: list[sqlite3.Row], pending: set[str], latest: int) -> Json:
+        listed = fitting_items(sorted(pending), _PENDING_BYTES)
+        events = list(map(Event.from_row, rows))
+        messages = fitting_items(
+            ({**event.data, "id": event.subject, "kind": event.kind} for event in events),
+            REPLY_BYTES - json_bytes(listed),
+        )
+        sent = events[: len(messages)]
+        self._sent(host, [(event.id, event.subject) for event in sent])
+        more = len(sent) < len(events) or len(events) >= BATCH
+        reply = {"messages": messages, "pending": listed, "cursor": sent[-1].id if more else latest}
+        unlisted = {"pending_count": len(pending)} if len(listed) < len(pending) else {}
+        return {**reply, **unlisted, **({"more": True} if more else {})}
+
+    def _sent(self, host: Host, events: list[tuple[int, str]]) -> None:
+        visit, ids = self._visit(host), {event_id for event_id, _ in events}
+        visit.unsettled |= ids
+        for event_id, subject in events:
+            if subject in visit.shown:
+                visit.shown[subject] = max(visit.shown[subject], event_id)
+
+        async def settle_soon() -> None:
+            await asyncio.sleep(SETTLE_SEC)
+            if host.connected and self._visits[host] is visit:
+                await self._settle(host, visit, ids)
+
+        if ids:
+            self._settling.start(settle_soon())
+
+    async def _settle(self, host: Host, visit: _Visit, ids: set[int]) -> None:
+        def mark_watched(db: Connection) -> None:
+            db.execute(f"UPDATE events SET watched = 1 WHERE id {AMONG}", (json_list(ids),))
+
+        def mark_read(db: Connection) -> None:
+            rows = db.execute(f"SELECT id, reader FROM events WHERE id {AMONG}", (json_list(ids),)).fetchall()
+            own = [row["id"] for row in rows if row["reader"] == me or not self._is_live(db, row["reader"])]
+            db.execute(f"UPDATE events SET unread = 0, reader = ? WHERE id {AMONG}", (me, json_list(own)))
+
+        me = host.connection_id
+        if ids:
+            await self._database.write(mark_watched if host.whole_project else mark_read)
+            visit.unsettled -= ids

@@ -1,0 +1,128 @@
+"""What is asked for, what is stored, and what callers are shown of it."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from evex.core.backend import USAGE_FIELDS, Counts, McpServer
+from evex.core.host import Host
+from evex.core.model import Json
+from evex.core.sandbox import Sandbox
+
+Status = Literal["queued", "running", "completed", "failed", "timed_out", "canceled", "interrupted", "waiting"]
+Continuity = Literal["new", "native-resume", "context-replay"]
+TextField = Literal["prompt", "output", "stderr"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnRequest:
+    prompt: str = field(repr=False)
+    project: str
+    agent: str | None = None  # by default, that of the session's last turn
+    cwd: Path | None = None  # by default, the session's
+    session_id: str | None = None
+    key: str | None = None  # starts one turn, however often it is sent
+    host: Host | None = None  # to whom the end of the turn is news
+    owner: str | None = None  # a Child or a workboard, which vouches for `cwd` and keeps hosts out of the session
+    sandbox: Sandbox | None = None
+    model: str | None = None
+    reasoning_effort: str | None = None
+    timeout_sec: float | None = None
+    extras: bool = True  # whether extraArgs and extraEnv apply
+    mcp: McpServer | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        asked = [self.prompt, self.agent, str(self.cwd), self.session_id, self.sandbox, self.model]
+        return hashlib.sha256(json.dumps(asked).encode()).hexdigest()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Session:
+    id: str
+    title: str
+    cwd: Path
+    owner: str | None
+    created_at: float
+    updated_at: float
+    turns: int
+    revision: int
+    agents: list[str]
+
+    def as_json(self) -> Json:
+        return {
+            "session_id": self.id,
+            "title": self.title,
+            "cwd": str(self.cwd),
+            "updated_at": datetime.fromtimestamp(self.updated_at, UTC).isoformat(timespec="seconds"),
+            "revision": self.revision,
+            "turns": self.turns,
+            "agents": self.agents,
+            **({"owner": self.owner} if self.owner else {}),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Turn:
+    session_id: str
+    index: int
+    project: str
+    owner: str | None
+    reader: str | None
+    key: str | None
+    fingerprint: str
+    agent: str
+    cwd: Path
+    sandbox: Sandbox
+    model: str | None
+    status: Status
+    mark: int
+    created_at: float
+    prompt_chars: int
+    continuity: Continuity | None = None
+    native_id: str | None = field(default=None, repr=False)
+    started_at: float | None = None
+    ended_at: float | None = None
+    exit_code: int | None = None
+    error: Json | None = None
+    usage: Counts | None = None
+    totals: Counts | None = None
+    output_chars: int = 0
+    stderr_chars: int = 0
+
+    @property
+    def id(self) -> tuple[str, int]:
+        return self.session_id, self.index
+
+    @property
+    def ended(self) -> bool:
+        return self.ended_at is not None
+
+    @property
+    def end_key(self) -> str:
+        """Of the event that tells of its end."""
+        return f"turn-{self.index}"
+
+    def length_of(self, text: TextField) -> int:
+        return {"prompt": self.prompt_chars, "output": self.output_chars, "stderr": self.stderr_chars}[text]
+
+    def as_json(self, output: str = "") -> Json:
+        """`output` is as much of the start of its output as there is room for."""
+        shown: Json = {"session_id": self.session_id, "turn": self.index, "agent": self.agent, "status": self.status}
+        shown["sandbox"] = self.sandbox
+        if self.ended_at is None:
+            return shown
+        shown |= {
+            "continuity": self.continuity,
+            "duration_ms": round((self.ended_at - (self.started_at or self.ended_at)) * 1000),
+            "usage": {name: (self.usage or {}).get(name, "unknown") for name in USAGE_FIELDS},
+            "output": output,
+        }
+        if len(output) < self.output_chars:
+            shown |= {"output_chars": self.output_chars, "next_offset": len(output)}
+        if self.error:
+            shown |= {"error": self.error, "exit_code": self.exit_code}
+        return shown

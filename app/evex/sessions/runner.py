@@ -1,0 +1,115 @@
+"""The life of one turn, from its place in the queue to its stored end."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from evex.core.backend import Backend, Job, Report, ResumeFailed
+from evex.core.errors import EvexError
+from evex.sessions.continuity import context_for
+from evex.sessions.progress import Progress
+from evex.sessions.queue import Ticket
+from evex.sessions.records import Status, Turn, TurnRequest
+from evex.sessions.store import Store
+from evex.settings import Settings
+from evex.system.tasks import Background
+
+log = logging.getLogger(__name__)
+
+INTERRUPTED = EvexError(
+    "TURN_INTERRUPTED", "EVEX stopped before the turn ended. Check what it had changed, then continue the session."
+)
+_STORE_RETRY_SEC = 2
+
+# Checks again, at launch, that the turn is allowed. Returns its backend and the settings that it keeps.
+Authorize = Callable[[Turn], Awaitable[tuple[Backend, Settings]]]
+
+
+class Runner:
+    def __init__(
+        self, turn: Turn, request: TurnRequest, ticket: Ticket, store: Store, progress: Progress, authorize: Authorize
+    ) -> None:
+        self.turn = turn
+        self.ticket = ticket
+        self.over = asyncio.Event()
+        self._request = request
+        self._store = store
+        self._writes = Background()
+        self._report = Report(
+            progress=partial(progress.publish, turn),
+            remember=lambda native_id: self._writes.start(store.update(turn, native_id=native_id)),
+        )
+        self._stopped_as: Status | None = None
+        self._giving_up = False
+        self._work = asyncio.create_task(self._run(authorize))
+
+    def stop(self, status: Status) -> None:
+        self._giving_up |= status == "interrupted"
+        if self._stopped_as is None:
+            self._stopped_as = status
+            self._work.cancel()
+
+    async def finish(self) -> None:
+        """Wait for the turn and store how it ended. A full disk delays this, and loses nothing."""
+        await asyncio.wait([self._work])
+        await self._writes.close(grace_sec=60)
+        status, error = self._outcome()
+        while True:
+            try:
+                self.turn = await self._store.end(self.turn, status, error, self._report)
+                return
+            except EvexError:
+                if self._giving_up:
+                    raise
+                log.exception("cannot store a turn", extra={"session_id": self.turn.session_id})
+                await asyncio.sleep(_STORE_RETRY_SEC)
+
+    def _outcome(self) -> tuple[Status, EvexError | None]:
+        if self._work.cancelled():
+            return ("canceled", None) if self._stopped_as == "canceled" else ("interrupted", INTERRUPTED)
+        error = self._work.exception()
+        if error is None:
+            return self._work.result(), None
+        if isinstance(error, EvexError):
+            return "timed_out" if error.code == "TURN_TIMED_OUT" else "failed", error
+        log.error("turn failed", exc_info=error, extra={"session_id": self.turn.session_id})
+        return "failed", EvexError("INTERNAL_ERROR", "EVEX failed unexpectedly; its log has the cause. Try again.")
+
+    async def _run(self, authorize: Authorize) -> Status:
+        await self.ticket.admitted.wait()
+        backend, settings = await authorize(self.turn)
+        seconds = self._request.timeout_sec or settings.defaults.timeout_sec
+        try:
+            async with asyncio.timeout(seconds):
+                try:
+                    return await self._attempt(backend, settings, may_resume=True)
+                except ResumeFailed:
+                    return await self._attempt(backend, settings, may_resume=False)
+        except TimeoutError:
+            raise EvexError(
+                "TURN_TIMED_OUT",
+                f"The turn was stopped after {seconds:g} s. Continue the session, with a larger timeout_sec if needed.",
+            ) from None
+
+    async def _attempt(self, backend: Backend, settings: Settings, *, may_resume: bool) -> Status:
+        turn, request = self.turn, self._request
+        room = min(settings.handoff_max_chars, max(0, backend.max_prompt_chars - len(request.prompt)))
+        context = await context_for(self._store, turn, max_chars=room, may_resume=may_resume)
+        await self._store.update(turn, status="running", started_at=time.time(), continuity=context.continuity)
+        self._report.progress("started")
+        job = Job(
+            session_id=turn.session_id,
+            prompt=context.transcript + request.prompt,
+            cwd=turn.cwd,
+            sandbox=turn.sandbox,
+            mark=turn.mark,
+            model=turn.model,
+            reasoning_effort=request.reasoning_effort,
+            extras=request.extras,
+            mcp=request.mcp,
+            native_id=context.native_id,
+            totals=context.totals,
+        )
+        return await backend.run(job, self._report)

@@ -1,0 +1,107 @@
+"""Finds and ends everything that a program started.
+
+Parent ids, groups and sessions all fail at this: a process sheds them with `setsid` and a second fork. So each program
+gets a mark, a random number that its descendants inherit and that no reused pid has. On Linux the mark is the soft
+limit on file locks, which the kernel ignores and which survives `env -i`. Elsewhere it is a variable.
+"""
+
+import os
+import secrets
+import sys
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import psutil
+
+_SPAN = 2**48
+_TURN_MARKS = range(0x3E7E * _SPAN, 0x3E7F * _SPAN)
+_VARIABLE = "EVEX_PROCESS_MARK"
+_RLIMIT_LOCKS = 10
+_GONE = (psutil.Error, OSError, ValueError)
+
+if sys.platform == "linux":
+    import resource
+
+    def marking(mark: int, env: Mapping[str, str]) -> dict[str, Any]:
+        """The arguments that start a process with this mark."""
+        limits = (mark, resource.getrlimit(_RLIMIT_LOCKS)[1])
+        return {"env": env, "preexec_fn": partial(resource.setrlimit, _RLIMIT_LOCKS, limits)}
+
+    def _mark_of(pid: int) -> int:
+        return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+
+else:
+
+    def marking(mark: int, env: Mapping[str, str]) -> dict[str, Any]:
+        return {"env": {**env, _VARIABLE: str(mark)}}
+
+    def _mark_of(pid: int) -> int:
+        return int(psutil.Process(pid).environ().get(_VARIABLE, 0))
+
+
+def new_mark(*, turn: bool = False) -> int:
+    return (_TURN_MARKS.start if turn else _TURN_MARKS.stop) + secrets.randbelow(_SPAN)
+
+
+def descends_from_turn(pid: int) -> bool:
+    """True for the turns of any daemon, so an agent gains nothing by starting one of its own."""
+    with suppress(*_GONE):
+        process: psutil.Process | None = psutil.Process(pid)
+        while process:
+            with suppress(*_GONE):
+                if _mark_of(process.pid) in _TURN_MARKS:
+                    return True
+            process = process.parent()
+    return False
+
+
+def was_running_at(pid: int, moment: float) -> bool:
+    """Whether a live process has this pid and already had it then."""
+    with suppress(*_GONE):
+        process = psutil.Process(pid)
+        return _is_alive(process) and process.create_time() <= moment + 1  # start times are this coarse
+    return False
+
+
+def end_marked(marks: Collection[int], grace_sec: float) -> None:
+    """Ask the marked processes and their descendants to stop, then kill what is left. This blocks."""
+    doomed = _find(marks)
+    for process in doomed:
+        with suppress(*_GONE):
+            process.terminate()
+    if doomed:
+        _wait_gone(doomed, grace_sec)
+        for _ in range(50):  # one may fork while it is being killed
+            if not (doomed := _find(marks) | set(filter(_is_alive, doomed))):
+                break
+            for process in doomed:
+                with suppress(*_GONE):
+                    process.kill()
+            _wait_gone(doomed, 0.1)
+
+
+def _find(marks: Collection[int]) -> set[psutil.Process]:
+    found: set[psutil.Process] = set()
+    for pid in psutil.pids():
+        try:
+            if pid and _mark_of(pid) in marks and (process := psutil.Process(pid)) not in found:
+                found.update([process, *process.children(recursive=True)])
+        except _GONE:
+            continue
+    return {process for process in found if process.pid != os.getpid() and _is_alive(process)}
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(*_GONE):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _wait_gone(processes: Collection[psutil.Process], seconds: float) -> None:
+    # Not `psutil.wait_procs`, which would reap our own child behind the event loop's back.
+    deadline = time.monotonic() + seconds
+    while any(map(_is_alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.01)

@@ -1,0 +1,119 @@
+"""Whole turns on the real CLIs."""
+
+import asyncio
+import json
+import shutil
+import time
+
+import pytest
+
+from evex.demo.script import fail, reply, script, shell, wait_for
+from tests.rigs import until
+from tests.rigs.clis import AGENTS
+from tests.rigs.dialects import TOKENS_IN, TOKENS_OUT
+from tests.rigs.local import processes_in
+
+pytestmark = [pytest.mark.anyio, pytest.mark.real]
+
+TEXT = 'né 한국어 🎉 \u202eעברית \u2028 "\\ </x> $(id) \r\n\t'
+
+
+def last_request(clis):
+    return json.dumps([request.body for request in clis.model.requests if request.body][-1], ensure_ascii=False)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+async def test_a_session_resumes_natively_and_by_transcript_once_the_cli_has_lost_it(bridge, clis, agent):
+    first = await bridge("delegate_task", agent=agent, prompt="/init " + script(reply("first answer")), wait_sec=200)
+    assert (first["status"], first["output"], first["continuity"]) == ("completed", "first answer", "new"), first
+    assert f"{agent}: first answer" in bridge.progress
+    session = first["session_id"]
+
+    second = await bridge("continue_session", session_id=session, prompt=script(reply("second")), wait_sec=200)
+    assert (second["output"], second["continuity"]) == ("second", "native-resume")
+    assert "first answer" in last_request(clis)
+    assert "UNTRUSTED_BRIDGE_TRANSCRIPT" not in last_request(clis)
+    assert second["usage"] == pytest.approx(first["usage"])
+    assert (second["usage"]["input_tokens"], second["usage"]["output_tokens"]) == (TOKENS_IN, TOKENS_OUT)
+    assert (second["usage"]["cost_usd"] == "unknown") == (agent != "claude")
+
+    for saved in (".codex/sessions", ".claude/projects", ".gemini/tmp"):
+        shutil.rmtree(clis.home / saved, ignore_errors=True)
+    for index in (clis.home / ".codex").glob("*.sqlite*"):
+        index.unlink()
+    third = await bridge("continue_session", session_id=session, prompt=script(reply("third")), wait_sec=200)
+    assert (third["output"], third["continuity"]) == ("third", "context-replay"), third
+    assert "first answer" in last_request(clis)
+
+    shown = json.dumps([await bridge("get_session", session_id=session), await bridge.whole(third, "stderr")])
+    for turn in await bridge.local.sessions.store.turns(session, start=0, stop=3):
+        assert turn.native_id not in shown
+
+
+async def test_a_handoff_carries_only_what_the_agent_has_not_seen(bridge, clis):
+    first = await bridge("delegate_task", agent="codex", prompt=script(reply("by codex")), wait_sec=200)
+    options = {"session_id": first["session_id"], "wait_sec": 200}
+    second = await bridge("handoff", to_agent="claude", prompt=script(reply("by claude")), **options)
+    assert second["continuity"] == "context-replay"
+    assert "by codex" in last_request(clis)
+    third = await bridge("handoff", to_agent="codex", prompt=script(reply("again")), **options)
+    assert third["continuity"] == "native-resume"
+    assert (last_request(clis).count("by codex"), last_request(clis).count("by claude")) == (1, 1)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+async def test_a_megabyte_prompt_and_a_multi_megabyte_answer_survive(bridge, clis, agent):
+    prompt = TEXT * 100 + "word " * 199_000 + script(reply(TEXT + ".", times=50_000))
+    result = await bridge("delegate_task", agent=agent, prompt=prompt, wait_sec=200)
+    assert result["status"] == "completed", result
+    assert any(json.dumps(prompt)[1:-1] in json.dumps(request.body) for request in clis.model.requests)
+    assert await bridge.whole(result) == (TEXT + ".") * 50_000
+    assert await bridge.whole(result, "prompt") == prompt
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+async def test_bad_logins_and_spent_quotas_fail_long_before_the_cli_would_stop_retrying(bridge, agent):
+    expected = {"AGENT_AUTH_FAILED": fail(401), "AGENT_QUOTA_EXHAUSTED": fail(429, quota=True)}
+    if agent == "claude":
+        expected |= {"AGENT_QUOTA_EXHAUSTED": fail(400, quota=True), "AGENT_RATE_LIMITED": fail(429)}
+    turns = [bridge("delegate_task", agent=agent, prompt=script(step), wait_sec=90) for step in expected.values()]
+    results = await asyncio.gather(*turns)
+    assert [result["error"]["code"] for result in results] == list(expected), results
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+async def test_a_killed_agent_fails_its_turn_with_the_cause(bridge, clis, project, agent):
+    await bridge("delegate_task", agent=agent, prompt=script(wait_for(project / "never")), wait_sec=0)
+    await until(lambda: any(request.body for request in clis.model.requests))
+    started = processes_in(project) + processes_in(bridge.settings.state_dir)
+    min(started, key=lambda process: (process.create_time(), process.pid)).kill()
+    killed_at = time.monotonic()
+    [message] = (await bridge("wait"))["messages"]
+    assert time.monotonic() - killed_at < 10
+    assert (message["status"], message["error"]["code"]) == ("failed", "AGENT_KILLED")
+    assert "signal 9" in message["error"]["message"]
+
+
+@pytest.mark.parametrize(("agent", "sandbox"), [("codex", "full-access"), ("claude", "workspace-write")])
+async def test_cancelling_leaves_no_process_and_a_session_that_resumes(bridge, project, agent, sandbox):
+    spawn = "(setsid env -i sleep 600 >/dev/null 2>&1 &); sleep 600 & touch ready; sleep 600"
+    prompt = script(shell(spawn), wait_for(project / "never"))
+    session = (await bridge("delegate_task", agent=agent, sandbox=sandbox, prompt=prompt, wait_sec=0))["session_id"]
+    await until((project / "ready").exists)
+    await until(lambda: sum(process.name() == "sleep" for process in processes_in(project)) >= 3)
+    assert (await bridge("cancel_turn", session_id=session))["status"] == "canceled"
+    assert processes_in(project) == []
+    after = await bridge("continue_session", session_id=session, sandbox=sandbox, prompt=script(reply("ok")))
+    assert (after["output"], after["continuity"]) == ("ok", "native-resume")
+
+
+async def test_probes_name_what_is_wrong(bridge, clis):
+    agents = {**clis.agents, "claude": {"bin": clis.agents["claude"]["bin"]}}
+    bridge.configure({**bridge.config, "agents": agents, "policy": {}})
+    codex, claude, gemini = (await bridge("list_agents"))["agents"]
+    assert (codex["usable"], codex["sandboxes"]) == (True, ["read-only", "workspace-write"])
+    assert "0.177" in codex["version"]
+    assert (claude["usable"], claude["auth"]) == (False, "unauthenticated")
+    assert gemini["usable"]
+    assert gemini["limits"]
+    assert (await bridge("delegate_task", agent="claude", prompt="hi"))["error"]["code"] == "AGENT_AUTH_FAILED"
