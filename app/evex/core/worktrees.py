@@ -72,7 +72,7 @@ class Evidence(Model):
         """Cut each part to its share of MAX_EVIDENCE_CHARS, and say how much is missing."""
         commits = _first_that_fit(self.commits, 2500, lambda commit: commit.model_dump())
         files = _first_that_fit(self.changed_files, 3000, str)
-        violations = _first_that_fit([text[:300] for text in self.violations], 2000, str)
+        violations = _first_that_fit([text[: 300 if text.isascii() else 150] for text in self.violations], 2000, str)
         # A failure's output is what the reader needs, so it gets ten times the room of a success's.
         weights = [1 if check.passed else 10 for check in self.checks]
         room = 4000 - sum(_size(check.model_dump() | {"output": ""}) for check in self.checks)

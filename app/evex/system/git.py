@@ -24,7 +24,6 @@ Config = Mapping[str, Sequence[str]]
 _SEALED = Path(__file__).with_name("sealed")
 _TIMEOUT_SEC = 900
 _MAX_BYTES = 64 * 2**20
-_MAX_CONTROL_FILE_BYTES = 2**20
 _OPTIONS = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
@@ -120,14 +119,14 @@ async def read_config(common_dir: Path) -> Config:
     return _configs[text]
 
 
-def read_control_file(path: Path) -> str | None:
+def read_control_file(path: Path, max_bytes: int = 2**20) -> str | None:
     """The text of one of git's small files. A link, a pipe or a huge file in its place counts as missing."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            content = file.read(_MAX_CONTROL_FILE_BYTES + 1) or b""
+            size = os.fstat(file.fileno()).st_size
+            return os.fsdecode(file.read(size) or b"").rstrip("\r\n") if size <= max_bytes else None
     except OSError:
         return None
-    return os.fsdecode(content).rstrip("\r\n") if len(content) <= _MAX_CONTROL_FILE_BYTES else None
 
 
 def fields(output: str) -> list[str]:

@@ -11,7 +11,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evex.core.errors import EvexError
@@ -75,13 +75,15 @@ async def run(
         else:
             options = ["-p", await asyncio.to_thread(seatbelt_profile, confinement, readable, Path(temporary))]
             variables = {"HOME": temporary, "TMPDIR": temporary, **variables}
-        return await process.run(
-            [launcher, *options, *argv],
+        done = await process.run(
+            [launcher, *options, "/bin/sh", "-c", 'exec "$@" 2>&1', "check", *argv],
             env=variables,
             cwd=confinement.directory,
             timeout_sec=timeout_sec,
             max_bytes=_KEPT_BYTES,
+            keep_end=True,
         )
+    return replace(done, stdout=done.stdout + done.stderr)  # only the launcher's own errors are in stderr
 
 
 def bubblewrap_options(confinement: Confinement, readable: Sequence[Path]) -> list[str]:

@@ -43,7 +43,7 @@ async def create(worktree: Worktree, source: Source | None, copy_files: Sequence
     try:
         async with lock(worktree.mirror):
             await asyncio.to_thread(_register, worktree)
-            made_branch = not worktree.detached and await _ensure_branch(worktree)
+            made_branch = not worktree.detached and await ensure_branch(worktree)
         git = worktree_git(worktree, scratch)
         await git("read-tree", "--reset", "-u", worktree.base_sha)
         if source and (copied := await source.copy_ignored(copy_files, mirror, scratch)):
@@ -62,6 +62,16 @@ async def create(worktree: Worktree, source: Source | None, copy_files: Sequence
 def mark_finished(worktree: Worktree) -> None:
     if read_control_file(marker := admin_dir(worktree) / "locked") == _UNFINISHED:
         marker.unlink()
+
+
+def remove(worktree: Worktree) -> None:
+    """Delete the files and what git knows of them. The caller has made sure that they hold no work."""
+    scratch, admin = scratch_dir(worktree), admin_dir(worktree)
+    # Each is moved before it is deleted, so that a crash leaves no half of one in its place.
+    for folder, trash in ((worktree.path, scratch), (admin, worktree.mirror / f"evex-trash-{admin.name}")):
+        remove_tree(trash)
+        if folder.exists():
+            remove_tree(folder.rename(trash))
 
 
 async def restore(worktree: Worktree) -> None:
@@ -104,7 +114,7 @@ def _head(worktree: Worktree) -> str:
     return f"{worktree.base_sha}\n" if worktree.detached else f"ref: refs/heads/{worktree.branch}\n"
 
 
-async def _ensure_branch(worktree: Worktree) -> bool:
+async def ensure_branch(worktree: Worktree) -> bool:
     """Whether the branch had to be made."""
     mirror = mirror_git(worktree)
     try:
@@ -150,7 +160,4 @@ def _discard_unfinished(worktree: Worktree) -> None:
             "WORKTREE_DAMAGED",
             f"{worktree.path} was deleted, and what git knows of it may hold work. Start again under a new key.",
         )
-    remove_tree(scratch_dir(worktree))
-    if admin.exists():  # moved first, so that a crash cannot leave half of it without its marker
-        remove_tree(trash := worktree.mirror / f"evex-trash-{admin.name}")
-        remove_tree(admin.rename(trash))
+    remove(worktree)

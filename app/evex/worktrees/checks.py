@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from evex.agents.confinement import secret_paths
 from evex.core.errors import EvexError
 from evex.core.worktrees import CheckResult, CheckRun, CheckRunner, Worktree
 from evex.settings import Settings
@@ -70,12 +71,11 @@ async def _run(settings: Settings, worktree: Worktree, name: str, copy: Path, ru
 
 
 async def _run_sandboxed(settings: Settings, worktree: Worktree, check: Check, copy: Path) -> CheckRun:
-    secret = [settings.state_dir, settings.workspace_root / "control", settings.secrets.directory, settings.file]
     confinement = sandbox.Confinement(
         directory=copy,
         stands_for=worktree.path,
         readable=[worktree.mirror, *check.readable],
-        hidden=[path for path in (*secret, worktree.mirror / "config") if path],
+        hidden=[*await asyncio.to_thread(secret_paths, settings), worktree.mirror / "config"],
         network=check.network,
     )
     done = await sandbox.run(check.command, confinement, env=check.env, timeout_sec=check.timeout_sec)

@@ -13,7 +13,7 @@ from evex.worktrees.layout import admin_dir, damage, mirror_git, worktree_git
 from evex.worktrees.sources import open_source
 from evex.worktrees.state import read_state
 
-_DEFAULT_BRANCHES = (
+DEFAULT_BRANCHES = (
     *(f"refs/remotes/origin/{name}" for name in ("HEAD", "main", "master")),
     *(f"refs/heads/{name}" for name in ("main", "master")),
     "HEAD",
@@ -25,7 +25,9 @@ async def commit(worktree: Worktree, message: str) -> None:
         return
     git, admin = worktree_git(worktree), admin_dir(worktree)
     state = await read_state(git)
-    if not (state.changes and state.head and state.is_on_branch_of(worktree)):
+    merge_head = await asyncio.to_thread(read_control_file, admin / "MERGE_HEAD")
+    merging = re.findall(r"\b[0-9a-f]{40,64}\b", merge_head or "")
+    if not ((state.changes or merging) and state.head and state.is_on_branch_of(worktree)):
         return
     # A private index, so that neither a lock left by a killed agent nor an ignored file that it staged is in the way.
     index = await asyncio.to_thread(_copy_index, admin)
@@ -35,8 +37,6 @@ async def commit(worktree: Worktree, message: str) -> None:
     paths = [path for path in (await read_state(git)).changes if not path.endswith("/")]
     await git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin="\0".join([*paths, ""]))
     tree = await git("write-tree")
-    merge_head = await asyncio.to_thread(read_control_file, admin / "MERGE_HEAD")
-    merging = re.findall(r"\b[0-9a-f]{40,64}\b", merge_head or "")
     if merging or tree != await git("rev-parse", f"{state.head}^{{tree}}"):
         sha = await git.commit_tree(tree, [state.head, *merging], message)
         await git.move_branch(worktree.branch, to=sha, expected=state.head)
@@ -63,13 +63,19 @@ async def diff_between(mirror: Git, old: str | None, new: str, max_chars: int) -
     return text if len(text) <= max_chars else text[: max(max_chars - len(note), 0)] + note
 
 
+async def with_user_history(worktree: Worktree, roots: Sequence[Path]) -> tuple[Git, Git]:
+    """The mirror, able to see the user's commits too, and the repository in which the user's branches are."""
+    mirror = mirror_git(worktree)
+    if not worktree.from_path:
+        return mirror, mirror
+    home = (await open_source(worktree.repository, roots)).git
+    return mirror.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES=_quoted(home.common_dir / "objects")), home
+
+
 async def _fork_point(worktree: Worktree, roots: Sequence[Path]) -> str | None:
     """The latest commit that the branch shares with a default branch, or with the user's current one."""
-    git = named_in = mirror_git(worktree)
-    if worktree.from_path:
-        named_in = (await open_source(worktree.repository, roots)).git
-        git = git.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES=_quoted(named_in.common_dir / "objects"))
-    tips = {tip for tip in await named_in.commits(*_DEFAULT_BRANCHES) if tip}
+    git, home = await with_user_history(worktree, roots)
+    tips = {tip for tip in await home.commits(*DEFAULT_BRANCHES) if tip}
     others = [tip for tip in tips if not await git.is_ancestor(worktree.base_sha, tip)]
     if not others:
         return None

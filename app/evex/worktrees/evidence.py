@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from evex.core.errors import EvexError
 from evex.core.worktrees import Commit, Evidence, Worktree, outside, printable
 from evex.system.git import Git, fields
-from evex.worktrees.layout import damage, mirror_git, worktree_git
+from evex.worktrees.layout import admin_dir, damage, mirror_git, worktree_git
 from evex.worktrees.state import State, copied_files, intact_git, read_state
 
 _MAX_COMMITS = 50
@@ -58,7 +58,7 @@ async def _gather(worktree: Worktree, read_only: bool, allowed_paths: Sequence[s
         commits = [Commit(sha=sha, subject=printable(subject[:120])) for sha, _, subject in lines]
         if lost:
             violations.append("moved branch: its head no longer descends from base_sha")
-        if secret := set(await asyncio.to_thread(copied_files, worktree)).intersection(committed):
+        if secret := (await asyncio.to_thread(copied_files, admin_dir(worktree))).intersection(committed):
             violations += [f"committed a copied file: {path}" for path in sorted(secret)]
     changed = sorted({*committed, *state.changes})
     if read_only and (changed or total):

@@ -11,7 +11,7 @@ from pathlib import Path
 from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree
 from evex.system.git import Git, fields, read_control_file
-from evex.worktrees.layout import COPIED, admin_dir, damage, worktree_git
+from evex.worktrees.layout import COPIED, damage, worktree_git
 
 _MAX_HASHED_BYTES = 8 * 2**20
 
@@ -37,14 +37,14 @@ async def read_state(git: Git) -> State:
     return await asyncio.to_thread(_parse, git, await git("status", *options))
 
 
-def copied_files(worktree: Worktree) -> list[str]:
-    return fields(read_control_file(admin_dir(worktree) / COPIED) or "")
+def copied_files(admin: Path) -> set[str]:
+    return set(fields(read_control_file(admin / COPIED, max_bytes=2**28) or ""))
 
 
 def _parse(git: Git, status: str) -> State:
     assert git.work_tree
     assert git.git_dir
-    copied = set(fields(read_control_file(git.git_dir / COPIED) or ""))
+    copied = copied_files(git.git_dir)
     headers, changes = {}, {}
     for entry in fields(status):
         kind, _, rest = entry.partition(" ")

@@ -1,0 +1,107 @@
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from evex.core.worktrees import MAX_EVIDENCE_CHARS
+from tests.rigs.repos import commit, git, make_repository, write
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_a_writer_that_changed_nothing_shows_as_that(place):
+    worktree = await place.prepare()
+    write(worktree.path, {"ignored.log": "1"})
+    await place.worktrees.commit(worktree, "Nothing")
+
+    assert (await place.evidence(worktree)).model_dump(exclude_defaults=True) == {
+        "base_sha": place.sample.head,
+        "head_sha": place.sample.head,
+    }
+
+
+async def test_commit_takes_every_kind_of_change_and_no_ignored_file(place):
+    worktree = await place.prepare()
+    shutil.rmtree(worktree.path / "src")
+    write(worktree.path, {"src": "now a file", "-a b\n*": "1", os.fsdecode(b"caf\xe9"): "1", ".env": "KEY"})
+    (worktree.path / "README.md").chmod(0o755)
+    git(worktree.path, "add", "--force", ".env")
+    (worktree.mirror / "worktrees/child/index.lock").touch()
+    assert (await place.evidence(worktree)).dirty
+
+    await place.worktrees.commit(worktree, "Rework\0 it\n\nBecause.")
+    evidence = await place.evidence(worktree)
+
+    assert evidence.changed_files == ("-a b\n*", "README.md", "caf\\xe9", "src", "src/app.py")
+    assert [(c.sha, c.subject) for c in evidence.commits] == [(git(worktree.path, "rev-parse", "HEAD"), "Rework it")]
+    assert not evidence.dirty
+    assert git(worktree.path, "status", "--short") == ""
+    assert evidence.model_dump_json()
+
+
+async def test_a_nested_repository_stays_uncommitted(place):
+    worktree = await place.prepare()
+    make_repository(worktree.path / "vendor")
+    await place.worktrees.commit(worktree, "Vendor")
+
+    evidence = await place.evidence(worktree)
+    assert (evidence.commits, evidence.changed_files, evidence.dirty) == ((), ("vendor/",), True)
+
+
+@pytest.mark.parametrize(
+    ("act", "rules", "violation"),
+    [
+        ("touch new", {"read_only": True}, "change by a read-only role"),
+        ("git commit --allow-empty -m x", {"read_only": True}, "change by a read-only role"),
+        ("git mv README.md src/ && git commit -m x", {"allowed_paths": ["src"]}, "outside allowed_paths: README.md"),
+        ("git checkout -b other", {}, "moved branch: expected work/child, but it is on other"),
+        ("git commit --amend -m rewritten", {}, "moved branch: its head no longer descends"),
+        ("git update-ref -d HEAD", {}, "moved branch: expected work/child, but it is deleted"),
+        ("git update-index --assume-unchanged README.md && echo x > README.md", {}, "hidden from git status"),
+        ("rm -r $PWD/../child", {}, "damaged worktree"),
+        ("rm .git && mkfifo .git", {}, "damaged worktree"),
+        ('echo junk > "$(git rev-parse --git-dir)/index"', {}, "unreadable worktree"),
+        ('rm -r "$(git rev-parse --git-common-dir)"', {}, "unreadable worktree"),
+    ],
+)
+async def test_violations(place, act, rules, violation):
+    worktree = await place.prepare()
+    subprocess.run(act.replace("$PWD", '"$PWD"'), shell=True, cwd=worktree.path, check=True, capture_output=True)
+
+    (found,) = (await place.evidence(worktree, **rules)).violations
+    assert found.startswith(violation)
+    assert await place.worktrees.fingerprint(worktree)
+
+
+async def test_the_commits_of_a_deleted_worktree_are_still_reported(place):
+    worktree = await place.prepare()
+    head = commit(worktree.path, {"a": "1"})
+    shutil.rmtree(worktree.path)
+
+    evidence = await place.evidence(worktree, checks=["test"])
+    assert (evidence.head_sha, evidence.changed_files, evidence.checks[0].passed) == (head, ("a",), False)
+
+
+async def test_large_evidence_is_cut_after_it_is_judged(place):
+    worktree = await place.prepare()
+    write(worktree.path, {f"src/module_{n}.py": "" for n in range(600)} | {"zz": ""})
+
+    evidence = await place.evidence(worktree, allowed_paths=["src/"])
+
+    assert evidence.violations == ("outside allowed_paths: zz",)
+    assert len(evidence.changed_files) + evidence.omitted["changed_files"] == 601
+    assert len(json.dumps(evidence.model_dump())) <= MAX_EVIDENCE_CHARS
+
+
+async def test_the_fingerprint_follows_content_head_and_branch(place):
+    worktree = await place.prepare()
+    seen = [await place.worktrees.fingerprint(worktree)]
+    for act in ("echo 1 > a", "echo 2 > a", "git add a && git commit -m a", "chmod +x a", "git checkout -b b"):
+        subprocess.run(act, shell=True, cwd=worktree.path, check=True, capture_output=True)
+        seen.append(await place.worktrees.fingerprint(worktree))
+    assert len(set(seen)) == len(seen)
+
+    write(worktree.path, {"a": "2\n", "ignored.log": ""})
+    assert await place.worktrees.fingerprint(worktree) == seen[-1]

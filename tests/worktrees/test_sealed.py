@@ -1,0 +1,113 @@
+"""A Child can write its mirror. Nothing that it puts there may run."""
+
+import pytest
+
+from evex.worktrees.merges import Integration
+from evex.worktrees.mirrors import update_mirror
+from tests.rigs.repos import commit, git, make_repository, write
+
+pytestmark = pytest.mark.anyio
+
+HOOKS = [
+    "post-checkout",
+    "pre-commit",
+    "post-commit",
+    "reference-transaction",
+    "post-index-change",
+    "pre-receive",
+    "update",
+]
+KEYS = [
+    "core.fsmonitor",
+    "core.sshCommand",
+    "core.alternateRefsCommand",
+    "core.pager",
+    "credential.helper",
+    "gpg.program",
+    "diff.external",
+    "diff.x.command",
+    "diff.x.textconv",
+    "merge.x.driver",
+    "filter.x.clean",
+    "filter.x.smudge",
+    "remote.origin.uploadpack",
+    "uploadpack.packObjectsHook",
+]
+ATTRIBUTES = "* filter=x diff=x merge=x\n"
+
+
+@pytest.fixture
+def plant(tmp_path):
+    """Sets up a git directory so that plain git would run a program that leaves a mark."""
+    program = f'#!/bin/sh\necho "$0" >> {tmp_path}/ran\n'
+
+    def plant(git_dir):
+        write(git_dir, {f"hooks/{hook}": program for hook in HOOKS} | {"info/attributes": ATTRIBUTES})
+        write(tmp_path, {"program": program})
+        for file in (tmp_path / "program", *git_dir.glob("hooks/*")):
+            file.chmod(0o755)
+        options = [(*key.rsplit(".", 1), tmp_path / "program") for key in KEYS]
+        options += [("commit", "gpgSign", "true"), ("log", "showSignature", "true"), ("include", "path", "more")]
+        sections = ['[{} "{}"]'.format(*name.split(".")) if "." in name else f"[{name}]" for name, _, _ in options]
+        text = "".join(f"{head}\n{key} = {value}\n" for head, (_, key, value) in zip(sections, options, strict=True))
+        write(git_dir, {"config": (git_dir / "config").read_text() + text, "more": text.replace("path = more", "")})
+
+    plant.mark = tmp_path / "ran"
+    return plant
+
+
+@pytest.mark.parametrize("way", ["prepare", "prepare_by_path"])
+async def test_nothing_in_a_mirror_a_submodule_or_the_users_repository_runs(place, plant, way):
+    origin = place.sample.origin
+    head = commit(origin, {".gitattributes": ATTRIBUTES})
+    git(place.sample.mirror, "fetch", "origin")
+    first = await getattr(place, way)("first", head_sha=head)
+    submodule = make_repository(first.path / "sub")
+    commit(first.path, {".gitmodules": '[submodule "sub"]\npath = sub\nurl = ./sub\nignore = none\n'})
+    for git_dir in (first.mirror, submodule / ".git", *([origin / ".git"] if first.from_path else [])):
+        plant(git_dir)
+    for checkout in (origin, submodule, first.path):
+        write(checkout, {"README.md": "# Elpmas\n"})  # the same size, so git has to read it
+
+    second = await getattr(place, way)("second", head_sha=head)
+    await place.worktrees.restore(second)
+    await place.worktrees.fingerprint(first)
+    await place.worktrees.commit(first, "Edit")
+    assert await place.worktrees.publish(first) is None
+    assert "+# Elpmas" in await place.worktrees.diff(first, 5000)
+    evidence = await place.evidence(first)
+    assert (len(evidence.commits), evidence.violations) == (2, ())
+    if first.from_path:
+        write(second.path, {"README.md": "# Other\n"})
+        await place.worktrees.commit(second, "Edit too")
+        integration = Integration(place.settings, second)
+        await integration.writing_checkout("first", first.branch, (await place.evidence(second)).head_sha, "Edit")
+        assert "<<<<<<<" in (first.path / "README.md").read_text()
+    else:
+        await update_mirror(place.root, "acme/app", str(origin))
+
+    assert not plant.mark.exists()
+    git(first.path, "status", check=False)
+    assert plant.mark.exists()
+
+
+async def test_a_redirected_git_file_is_not_followed(place, plant):
+    worktree, decoy = await place.prepare(), make_repository(place.root / "decoy")
+    plant(decoy / ".git")
+    write(worktree.path, {".git": f"gitdir: {decoy}/.git\n", "new": "1"})
+
+    await place.worktrees.commit(worktree, "Edit")
+    evidence = await place.evidence(worktree)
+
+    assert evidence.violations == ("damaged worktree: the worktree's .git file was changed",)
+    assert not plant.mark.exists()
+
+
+async def test_a_missing_object_is_not_fetched(place, plant):
+    for key, value in {"core.repositoryFormatVersion": 1, "extensions.partialClone": "origin"}.items():
+        git(place.sample.mirror, "config", key, value)
+    plant(place.sample.mirror)
+
+    with pytest.raises(Exception, match="COMMIT_MISSING"):
+        await place.prepare(head_sha=commit(place.sample.origin, {"a": "1"}))
+    assert not plant.mark.exists()
