@@ -1,0 +1,38 @@
+"""The objects behind workboards and recommendations."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from evex.service.local import Local
+from evex.settings import CurrentSettings, Settings
+from evex.tools.workboards import WorkboardTools
+from evex.workboards import Workboards
+from evex.workboards.names import folders_in_use
+from evex.workboards.recommendations import Recommendations
+from evex.workboards.store import open_boards
+
+
+class Planning:
+    """Enter `running()` inside that of `local`."""
+
+    def __init__(self, settings: CurrentSettings, local: Local) -> None:
+        self.boards = Workboards(settings, local.sessions, local.database, local.events)
+        self.recommendations = Recommendations(settings, local.sessions, local.database, local.events)
+        self.tools = WorkboardTools(settings, self.boards, self.recommendations, local.news).table()
+        local.news.sources += [self.boards.store.working, self.recommendations.pending]
+
+    @property
+    def busy(self) -> bool:
+        return self.boards.scheduler.busy or self.recommendations.busy
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with self.boards.scheduler.running(), self.recommendations.running():
+            yield
+
+
+async def unfinished_worktrees(settings: Settings) -> set[Path]:
+    """The worktrees that boards still need. No daemon has to be running."""
+    boards = await open_boards(settings.state_dir)
+    return {settings.workspace_root / "delivery" / name for board in boards for name in folders_in_use(board)}

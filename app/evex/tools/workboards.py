@@ -1,0 +1,202 @@
+"""The tools with which a local host plans work for several agents, and asks for their opinions."""
+
+import asyncio
+import os
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from uuid import UUID, uuid4, uuid5
+
+from pydantic import Field, WithJsonSchema, model_validator
+
+from evex.core.model import Json, Model
+from evex.core.recommendations import Question
+from evex.core.sizes import REPLY_BYTES, fitting_items, fitting_start, json_bytes
+from evex.core.workboards.board import Board
+from evex.core.workboards.plan import INTEGER, OBJECTS, BoardPlan, ItemPlan, Key, Name, Reason
+from evex.core.workboards.states import BoardMove, BoardStatus
+from evex.sessions.news import News
+from evex.sessions.places import default_cwd
+from evex.settings import CurrentSettings
+from evex.tools.caller import Call
+from evex.tools.table import Tool
+from evex.tools.wait import DEFAULT_WAIT_SEC, WaitSec
+from evex.workboards import Workboards, views
+from evex.workboards.recommendations import NEWS_KEY, Recommendations
+
+_BOARDS_A_PAGE = 50
+
+Wait = Annotated[WaitSec, WithJsonSchema({"type": "number"})]
+
+
+class Create(BoardPlan):
+    idempotency_key: Name | None = None
+
+
+class Run(Model):
+    workboard_id: Name
+    item_key: Key | None = None
+    agent: Name | None = None
+    model: Name | None = None
+    wait_sec: Wait = DEFAULT_WAIT_SEC
+    idempotency_key: Name | None = None
+
+
+class Get(Model):
+    workboard_id: Name | None = None
+    item_key: Key | None = None
+    status: Annotated[BoardStatus, WithJsonSchema({"type": "string"})] | None = None
+    offset: Annotated[int, Field(ge=0, lt=10**9), INTEGER] | None = None
+
+
+class Update(Model):
+    workboard_id: Name
+    action: Literal[BoardMove, "add_items", "cancel_item", "retry_item", "decide_gate"]
+    item_key: Key | None = None
+    reason: Reason | None = None
+    items: Annotated[tuple[ItemPlan, ...], OBJECTS] = ()
+    extra_attempts: Annotated[int, Field(ge=0, le=10), INTEGER] | None = None
+    decision: Literal["approved", "rejected"] | None = None
+    decided_by: Name | None = None
+
+    @model_validator(mode="after")
+    def _fits_the_action(self) -> Self:
+        """An `item_key` beside `cancel` must not cancel the whole board."""
+        needs = {
+            "add_items": {"items"},
+            "cancel_item": {"item_key"},
+            "retry_item": {"item_key"},
+            "decide_gate": {"item_key", "decision"},
+        }.get(self.action, set())
+        given = {name for name in ("item_key", "items", "decision") if getattr(self, name)}
+        if needs - given:
+            raise ValueError(f"{self.action} needs {' and '.join(sorted(needs - given))}")
+        if given - needs:
+            raise ValueError(f"{self.action} takes no {min(given - needs)}; check the action")
+        return self
+
+
+class Collect(Question):
+    wait_sec: Wait = DEFAULT_WAIT_SEC
+    idempotency_key: Name | None = None
+
+
+class WorkboardTools:
+    def __init__(
+        self, settings: CurrentSettings, boards: Workboards, recommendations: Recommendations, news: News
+    ) -> None:
+        self._settings = settings
+        self._boards = boards
+        self._recommendations = recommendations
+        self._news = news
+
+    def table(self) -> list[Tool[Any]]:
+        tool = partial(Tool[Any], toolset="workboards")
+        return [
+            tool(
+                name="create_workboard",
+                description="Plan items for several agents. Each is reviewed by another agent. Writing items get their "
+                "own worktrees and are merged into one new branch. checks are names from the config.",
+                arguments=Create,
+                handler=self._create,
+            ),
+            tool(
+                name="run_workboard",
+                description="Run, review and merge all items, or with item_key one run or review. Then call wait.",
+                arguments=Run,
+                handler=self._run,
+            ),
+            tool(
+                name="get_workboard",
+                description="Read a board and its accepted work, or one item. No id: list boards.",
+                arguments=Get,
+                handler=self._get,
+                read_only=True,
+            ),
+            tool(
+                name="update_workboard",
+                description="Change a board or an item.",
+                arguments=Update,
+                handler=self._update,
+            ),
+            tool(
+                name="collect_recommendations",
+                description="Rank independent read-only advice from 2-4 agents.",
+                arguments=Collect,
+                handler=self._collect,
+            ),
+        ]
+
+    async def _create(self, call: Call, asked: Create) -> Json:
+        project, cwd = await self._news.project(call.host), await self._cwd(call, asked.cwd)
+        board_id = _new_id(project, "workboard", asked.idempotency_key)
+        return views.overview(await self._boards.create(board_id, asked, project=project, cwd=cwd))
+
+    async def _run(self, call: Call, asked: Run) -> Json:
+        project = await self._news.project(call.host)
+        await self._news.follow(call.host, (await self._boards.get(asked.workboard_id)).id)
+        choices = asked.model_dump(include={"item_key", "agent", "model"})
+        board = await self._boards.run(asked.workboard_id, project=project, key=asked.idempotency_key, **choices)
+        board = await self._boards.follow(board, asked.item_key, asked.wait_sec, call.progress)
+        if asked.item_key:
+            return await self._with_item(board, asked.item_key)
+        return await self._told(call, board)
+
+    async def _get(self, call: Call, asked: Get) -> Json:
+        offset = asked.offset or 0
+        if not asked.workboard_id:
+            found = await self._boards.summaries(asked.status, limit=_BOARDS_A_PAGE + 1, offset=offset)
+            shown = fitting_items(found[:_BOARDS_A_PAGE])
+            return {"workboards": shown, "next_offset": offset + len(shown) if len(shown) < len(found) else None}
+        board = await self._boards.get(asked.workboard_id)
+        if asked.item_key:
+            return await self._with_item(board, asked.item_key)
+        result, brief = views.summary(board) if offset else views.overview(board), views.integrator_brief(board)
+        page = fitting_start(brief[offset:], REPLY_BYTES - json_bytes(result))
+        end = offset + len(page)
+        return {**result, "integrator_brief": page, "next_offset": end if end < len(brief) else None}
+
+    async def _update(self, call: Call, asked: Update) -> Json:
+        boards, board_id, key = self._boards, asked.workboard_id, asked.item_key or ""
+        if (await boards.get(board_id)).project == await self._news.project(call.host):
+            await self._news.follow(call.host, board_id)
+        match asked.action:
+            case "add_items":
+                board = await boards.add_items(board_id, asked.items)
+            case "cancel_item":
+                board = await boards.cancel_item(board_id, key, asked.reason)
+            case "retry_item":
+                board = await boards.retry_item(board_id, key, asked.extra_attempts or 0)
+            case "decide_gate":
+                assert asked.decision
+                by = asked.decided_by or "the host"
+                board = await boards.decide_gate(board_id, key, asked.decision, by=by, reason=asked.reason)
+            case move:
+                board = await boards.move(board_id, move, asked.reason)
+        return await self._told(call, board)
+
+    async def _collect(self, call: Call, asked: Collect) -> Json:
+        project, cwd = await self._news.project(call.host), await self._cwd(call, asked.cwd)
+        id = _new_id(project, "recommendations", asked.idempotency_key)
+        await self._news.follow(call.host, id)
+        result = await self._recommendations.collect(id, asked, project=project, cwd=cwd, wait_sec=asked.wait_sec)
+        if result["status"] != "running":
+            await self._news.told(call.host, project, id, NEWS_KEY)
+        return result
+
+    async def _with_item(self, board: Board, item_key: str) -> Json:
+        return {**views.summary(board), "item": await self._boards.item_detail(board, board.item(item_key))}
+
+    async def _told(self, call: Call, board: Board) -> Json:
+        """The overview says all that the board's latest news does, so `wait` need not repeat it."""
+        await self._news.told(call.host, board.project, board.id, board.news_key)
+        return views.overview(board)
+
+    async def _cwd(self, call: Call, asked: str | None) -> Path:
+        if asked:
+            return call.host.cwd / await asyncio.to_thread(os.path.expanduser, asked)
+        return await asyncio.to_thread(default_cwd, self._settings(), call.host.cwd)
+
+
+def _new_id(project: str, kind: str, key: str | None) -> str:
+    return str(uuid5(UUID(project), f"{kind}/{key}") if key else uuid4())

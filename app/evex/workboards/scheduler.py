@@ -1,0 +1,139 @@
+"""Keeps boards moving.
+
+There is no loop. Every change to a board, by a host or by a step that ends, claims whatever can start next and is
+stored; then a task is started for each new lease and stopped for each that has gone. After a crash the stored leases
+get their tasks in the same way.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from weakref import WeakValueDictionary
+
+from evex.core.errors import EvexError
+from evex.core.workboards.board import Board
+from evex.core.workboards.item import Item
+from evex.core.workboards.schedule import advance, take_news
+from evex.system.tasks import Background
+from evex.workboards.steps import Interrupted, Outcome, Steps
+from evex.workboards.store import BoardStore
+
+log = logging.getLogger(__name__)
+
+Change = Callable[[Board], Awaitable[None] | None]
+
+_STORE_RETRY_SEC = 2
+_FAILURE_CODES = {"run": "EXECUTION_FAILED", "review": "REVIEW_FAILED", "merge": "MERGE_FAILED"}
+
+
+class Scheduler:
+    def __init__(self, store: BoardStore, steps: Steps) -> None:
+        self._store = store
+        self._steps = steps
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._leases: dict[tuple[str, str], asyncio.Task[None]] = {}  # by board id and lease id
+        self._working = Background()
+        self._changing = Background()
+        self._open = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._leases)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        self._open = True
+        try:
+            for board_id in await self._store.working():
+                try:
+                    self._match_tasks(await self._store.load(board_id))
+                except EvexError as error:
+                    await self._store.set_aside(board_id, error)
+            yield
+        finally:
+            self._open = False
+            await self._working.close()
+            await self._changing.close(grace_sec=30)
+
+    def lock(self, name: str) -> asyncio.Lock:
+        return self._locks.setdefault(name, asyncio.Lock())
+
+    async def change(self, board_id: str, change: Change) -> Board:
+        """Make the change or none of it, and return once the steps that it ended have stopped."""
+        board, stopping = await self._change_whole(board_id, change)
+        if stopping:
+            await asyncio.wait(stopping)
+        return board
+
+    async def _change_whole(self, board_id: str, change: Change) -> tuple[Board, list[asyncio.Task[None]]]:
+        async def outcome() -> tuple[Board, list[asyncio.Task[None]]] | EvexError:
+            try:
+                return await self._change(board_id, change)
+            except EvexError as refusal:
+                return refusal
+
+        # In a task of its own: a caller who leaves half-way must not leave a stored lease that nothing works on.
+        result = await asyncio.shield(self._changing.start(outcome()))
+        if isinstance(result, EvexError):
+            raise result
+        return result
+
+    async def _change(self, board_id: str, change: Change) -> tuple[Board, list[asyncio.Task[None]]]:
+        async with self.lock(board_id):
+            board = await self._store.load(board_id)
+            was_working = board.working
+            if pending := change(board):
+                await pending
+            board.revision, board.updated_at = board.revision + 1, time.time()
+            advance(board)
+            await self._store.save(board, take_news(board, was_working=was_working))
+            return board, self._match_tasks(board)
+
+    def _match_tasks(self, board: Board) -> list[asyncio.Task[None]]:
+        held = {(board.id, item.lease.id): item for item in board.items if item.lease}
+        stopping = [task for lease, task in self._leases.items() if lease[0] == board.id and lease not in held]
+        for task in stopping:
+            if not task.cancelling():
+                task.cancel()
+        for lease, item in held.items():
+            if self._open and lease not in self._leases:
+                task = self._leases[lease] = self._working.start(self._work(board, item))
+                task.add_done_callback(lambda _, lease=lease: self._leases.pop(lease))  # type: ignore[misc]
+        return stopping
+
+    async def _work(self, claimed: Board, item: Item) -> None:
+        lease = item.lease
+        assert lease
+        # A step that was told to stop may still be doing so, in the same worktree.
+        async with self.lock(f"{claimed.id}/{'' if lease.step == 'merge' else item.key}"):
+            try:
+                outcome = await self._steps.take(claimed, item)
+            except Exception as error:
+                outcome = _after(error, lease.step)
+
+        def apply(board: Board) -> Awaitable[None] | None:
+            stored = board.item(item.key)
+            return outcome(board, stored) if stored.lease == lease else None
+
+        while True:
+            try:
+                await self._change_whole(claimed.id, apply)
+                return None
+            except EvexError as error:
+                if error.code == "STORAGE_FAILED":  # a full disk delays the outcome, and loses nothing
+                    await asyncio.sleep(_STORE_RETRY_SEC)
+                elif error.code.startswith("WORKBOARD_"):
+                    return await self._store.set_aside(claimed.id, error)
+                else:
+                    outcome = _after(error, lease.step)
+
+
+def _after(error: Exception, step: str) -> Outcome:
+    if isinstance(error, Interrupted):
+        return lambda _, item: item.interrupt()
+    if isinstance(error, EvexError | OSError):
+        return lambda _, item: item.fail(_FAILURE_CODES[step], str(error))
+    log.error("workboard step failed", exc_info=error)
+    return lambda _, item: item.fail(_FAILURE_CODES[step], "EVEX failed unexpectedly; its log has the cause.")

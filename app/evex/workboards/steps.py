@@ -1,0 +1,182 @@
+"""The work behind a lease: a run, a review or a merge. Each can be taken up again after a crash at any point."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from evex.core.errors import EvexError
+from evex.core.sandbox import Sandbox
+from evex.core.workboards.board import Board
+from evex.core.workboards.item import Item
+from evex.core.workboards.replies import read_review, read_submission
+from evex.core.worktrees import CheckResult, Evidence
+from evex.sessions import Sessions, TurnRequest
+from evex.sessions.places import checked_cwd
+from evex.settings import CurrentSettings
+from evex.workboards import names, prompts
+from evex.worktrees import Worktrees
+from evex.worktrees.merges import Integration
+
+# Applied to the stored board and item, if the step's lease still holds.
+Outcome = Callable[[Board, Item], Awaitable[None] | None]
+
+_MAX_REPLY_CHARS = 200_000
+_MAX_DIFF_CHARS = 120_000
+
+
+class Interrupted(Exception):
+    """The turn was cut short from outside, through no fault of the agent's."""
+
+
+class Steps:
+    def __init__(self, settings: CurrentSettings, sessions: Sessions) -> None:
+        self._settings = settings
+        self._sessions = sessions
+        self._worktrees = Worktrees(settings)
+
+    async def take(self, board: Board, item: Item) -> Outcome:
+        assert item.lease
+        await asyncio.to_thread(checked_cwd, self._settings(), board.cwd)  # the roots may have narrowed since
+        run = self._write if item.plan.writes else self._read
+        return await {"run": run, "review": self._review, "merge": self._merge}[item.lease.step](board, item)
+
+    async def _read(self, board: Board, item: Item) -> Outcome:
+        assert item.lease
+        reply = await self._turn(board, item, prompts.run_prompt(board, item), await self._reading_place(board, item))
+        submission = read_submission(item.lease.agent, reply)
+        if not submission.summary:
+            return lambda _, item: item.send_back("EMPTY_RESULT", "The reply was empty. End with your report.")
+        return lambda _, item: item.submit(submission)
+
+    async def _write(self, board: Board, item: Item) -> Outcome:
+        assert item.lease
+        assert item.base
+        integration, checks, message = self._integration(board), board.checks_for(item), item.plan.title
+        await self._worktrees.require_checks([*board.checks, *item.plan.checks], sandboxed=True)
+        folder, branch = names.item_folder(board, item), names.item_branch(board, item)
+        worktree, conflicts = await integration.writing_checkout(folder, branch, item.base, message)
+        prompt = prompts.run_prompt(board, item, conflicts)
+        reply = await self._turn(board, item, prompt, await _same_folder(board, worktree.path), "workspace-write")
+        await self._worktrees.commit(worktree, message)
+        allowed = item.plan.allowed_paths
+        changes = await self._worktrees.evidence(worktree, read_only=False, allowed_paths=allowed, checks=checks)
+        unresolved = await integration.unresolved(item.base, changes.head_sha) if changes.head_sha else []
+        submission = read_submission(item.lease.agent, reply).model_copy(update={"changes": changes})
+        if fault := _fault(changes, unresolved):
+            return lambda _, item: item.refuse(submission, *fault)
+        return lambda _, item: item.submit(submission)
+
+    async def _review(self, board: Board, item: Item) -> Outcome:
+        assert item.lease
+        assert item.submission
+        if item.base and (commit := item.submission.commit):
+            integration = self._integration(board)
+            diff = await integration.diff(item.base, commit, _MAX_DIFF_CHARS)
+            place = await _same_folder(board, integration.line.path.with_name(names.item_folder(board, item)))
+        else:
+            diff, place = "", await self._reading_place(board, item)
+        reply = await self._turn(board, item, prompts.review_prompt(board, item, diff), place)
+        review = read_review(item.lease.agent, reply)
+        return lambda _, item: item.judge(review)
+
+    async def _merge(self, board: Board, item: Item) -> Outcome:
+        assert item.review
+        assert item.review.commit
+        integration, checks = self._integration(board), board.checks_for(item)
+        await self._worktrees.require_checks([*board.checks, *item.plan.checks], sandboxed=True)
+        message = f"Merge {item.key}: {item.plan.title}\n\nReviewed-by: {item.review.agent}"
+        merge = await integration.try_merge(item.review.commit, message, checks)
+        if merge.conflicts:
+            reasons = _listed("It was accepted, but conflicts with work that landed first, in", merge.conflicts)
+            return lambda _, item: item.send_back("MERGE_CONFLICT", reasons)
+        if (merged := merge.commit) is None:
+            reasons = f"It was accepted, but fails once merged with the latest work.\n{_failures(merge.checks)}"
+            return lambda _, item: item.send_back("MERGED_CHECKS_FAILED", reasons)
+
+        async def land(board: Board, item: Item) -> None:
+            # Part of the outcome, so that the branch does not move for an item that was canceled meanwhile.
+            assert board.integration
+            board.integration.not_copied_because = await integration.advance(merged)
+            board.integration.head = merged
+            item.land(merged)
+
+        return land
+
+    async def _reading_place(self, board: Board, item: Item) -> Path:
+        """The user's own directory, unless the item has to see what other items wrote."""
+        if not (item.base and board.builds_on_writers(item)):
+            return board.cwd
+        worktree = await self._integration(board).reading_checkout(names.reading_folder(board, item.base), item.base)
+        return await _same_folder(board, worktree.path)
+
+    async def _turn(self, board: Board, item: Item, prompt: str, cwd: Path, sandbox: Sandbox = "read-only") -> str:
+        assert item.lease
+        request = TurnRequest(
+            prompt=prompt,
+            project=board.project,
+            agent=item.lease.agent,
+            model=item.lease.model,
+            cwd=cwd,
+            sandbox=sandbox,
+            owner=board.id,
+            # After a crash this finds the turn, so one that had ended is not run again.
+            key=names.turn_key(item, item.lease.step, item.lease.id),
+            timeout_sec=item.plan.budget.max_wall_sec,
+            extras=False,
+        )
+        starting = asyncio.ensure_future(self._sessions.start(request))
+        try:
+            turn = await self._sessions.ended(await asyncio.shield(starting))
+        except asyncio.CancelledError:
+            with suppress(EvexError):
+                await self._sessions.cancel((await starting).session_id)
+            raise
+        if turn.status in ("interrupted", "canceled"):
+            raise Interrupted
+        if turn.status == "timed_out":
+            raise EvexError("TURN_TIMED_OUT", f"{turn.agent} was stopped after max_wall_sec, {request.timeout_sec} s.")
+        if turn.status != "completed":
+            error = turn.error or {"code": "TURN_UNFINISHED", "message": f"The turn ended as {turn.status}."}
+            raise EvexError(error["code"], error["message"])
+        start = max(turn.output_chars - _MAX_REPLY_CHARS, 0)  # the report is at the end
+        return await self._sessions.store.text(turn, "output", offset=start, max_chars=_MAX_REPLY_CHARS)
+
+    def _integration(self, board: Board) -> Integration:
+        assert board.integration
+        return Integration(self._settings, board.integration.line)
+
+
+async def _same_folder(board: Board, worktree: Path) -> Path:
+    """The folder of the worktree that stands where the board's directory does in the user's checkout."""
+    assert board.integration
+    folder = worktree / board.cwd.relative_to(board.integration.line.repository)
+    # A link that an agent committed in its place must not lead the next agent, and its sandbox, elsewhere.
+    return folder if await asyncio.to_thread(lambda: folder.is_dir() and folder.resolve() == folder) else worktree
+
+
+def _fault(changes: Evidence, unresolved: Sequence[str]) -> tuple[str, str] | None:
+    """Why no reviewer may accept this."""
+    if changes.violations:
+        return "RULES_BROKEN", _listed("Undo these", changes.violations)
+    if changes.dirty:
+        return "UNCOMMITTED", "Some changes could not be committed. Remove any nested `.git` folder."
+    if not changes.changed_files:
+        return "EMPTY_DIFF", "No file was changed."
+    if unresolved:
+        return "MERGE_CONFLICT", _listed("Conflict markers remain in", unresolved)
+    if failures := _failures(changes.checks):
+        return "CHECKS_FAILED", failures
+    return None
+
+
+def _listed(heading: str, lines: Sequence[str]) -> str:
+    return "\n".join([f"{heading}:", *lines])
+
+
+def _failures(checks: Sequence[CheckResult]) -> str:
+    return "\n".join(
+        f"The check {check.name} {'timed out' if check.timed_out else 'failed'}:\n{check.output}"
+        for check in checks
+        if not check.passed
+    )

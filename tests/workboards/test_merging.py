@@ -1,0 +1,164 @@
+import asyncio
+
+import pytest
+
+from evex.core.errors import EvexError
+from evex.service.workboards import unfinished_worktrees
+from evex.worktrees.merges import Integration
+from tests.rigs import until
+from tests.rigs.boards import Boards, item, statuses, writer
+from tests.rigs.repos import git, make_repository, write
+
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
+
+CHECKS = {"sound": ["sh", "-c", "! ls broken"], "not-both": ["sh", "-c", "! ls left right"]}
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    async with Boards(tmp_path, checks=CHECKS).running() as rig:
+        make_repository(rig.project)
+        yield rig
+
+
+def writing(rig, **attempts):
+    """For each item, the files that each attempt writes; None deletes one."""
+
+    def act(turn):
+        if turn.step == "run" and turn.key in attempts:
+            for name, text in attempts[turn.key][len(rig.asked("run", turn.key)) - 1].items():
+                (turn.job.cwd / name).unlink() if text is None else write(turn.job.cwd, {name: text})
+
+    return act
+
+
+def files(rig, board):
+    return set(git(rig.project, "diff", "--name-only", "main", board["integration"]["branch"]).split())
+
+
+async def test_work_lands_in_order_and_the_users_checkout_is_left_alone(rig):
+    start = git(rig.project, "rev-parse", "main")
+    write(rig.project, {"README.md": "unsaved"})
+    rig.act = writing(rig, a=[{"a.txt": "from a\n"}], b=[{"b.txt": "from b\n"}])
+    await rig.create(writer("a"), writer("b", depends_on=["a"]), item("c", depends_on=["b"]), checks=["sound"])
+    assert len(await unfinished_worktrees(rig.settings)) > 2
+
+    board = await rig.run()
+
+    assert set(statuses(board).values()) == {"accepted"}
+    assert files(rig, board) == {"a.txt", "b.txt"}
+    assert board["integration"]["edits_left_out"]
+    assert (git(rig.project, "rev-parse", "main"), git(rig.project, "status", "--short")) == (start, "M README.md")
+    (run,), (review,), (reader,) = rig.asked("run", "b"), rig.asked("review", "b"), rig.asked("run", "c")
+    assert [turn.job.sandbox for turn in (run, review, reader)] == ["workspace-write", "read-only", "read-only"]
+    assert (run.job.cwd / "a.txt").exists()
+    assert (reader.job.cwd / "b.txt").exists()
+    assert "> +from b" in review.job.prompt
+    assert "+from a" not in review.job.prompt
+    assert "sound: exit code 0" in review.job.prompt
+    detail = (await rig.get(item_key="b"))["item"]
+    assert git(rig.project, "rev-parse", f"{detail['merged_as']}^2") == detail["review"]["commit"]
+    assert await unfinished_worktrees(rig.settings) == set()
+
+
+async def test_only_the_reviewed_commit_lands(rig):
+    def act(turn):
+        write(turn.job.cwd, {turn.step: "1"})
+        if turn.step == "review":
+            git(turn.job.cwd, "add", ".")
+            git(turn.job.cwd, "commit", "-m", "Slipped in")
+
+    rig.act = act
+    await rig.create(writer("a"))
+
+    assert files(rig, await rig.run()) == {"run"}
+
+
+async def test_empty_failing_or_straying_work_never_reaches_a_reviewer(rig):
+    rig.act = writing(rig, a=[{}, {"broken": "", "src/x": ""}, {"broken": None, "y": ""}, {"y": None}])
+    await rig.create(writer("a", checks=["sound"], allowed_paths=["src", "broken"], budget={"max_attempts": 4}))
+
+    board = await rig.run()
+
+    assert [turn.step for turn in rig.turns] == ["run"] * 4 + ["review"]
+    told = ["No file was changed", "The check sound failed:\n> broken", "outside allowed_paths: y"]
+    assert all(reason in turn.job.prompt for reason, turn in zip(told, rig.turns[1:4], strict=True))
+    assert files(rig, board) == {"src/x"}
+
+
+async def test_a_conflict_goes_back_with_its_paths_until_it_is_resolved(rig):
+    rig.act = writing(rig, a=[{"README.md": "a\n"}], b=[{"README.md": "b\n"}, {"other": ""}, {"README.md": "a\nb\n"}])
+    await rig.create(writer("a"), writer("b", budget={"max_attempts": 3}))
+    for key in ("a", "b", "a"):
+        await rig.run(item_key=key)
+
+    board = await rig.run()
+
+    _, second, third = rig.asked("run", "b")
+    assert "conflicts with work that landed first, in:\n> README.md" in second.job.prompt
+    assert "Conflict markers remain in:\n> README.md" in third.job.prompt
+    assert len(rig.asked("review", "b")) == 2
+    assert git(rig.project, "show", f"{board['integration']['branch']}:README.md") == "a\nb"
+
+
+async def test_work_that_fails_only_when_merged_does_not_land(rig):
+    rig.act = writing(rig, a=[{"left": ""}], b=[{"right": ""}])
+    await rig.create(writer("a", checks=["not-both"]), writer("b", budget={"max_attempts": 1}))
+    for key in ("a", "b", "a"):
+        await rig.run(item_key=key)
+
+    board = await rig.run()
+
+    assert statuses(board) == {"a": "accepted", "b": "blocked"}
+    assert board["decisions"][0]["reason"].startswith("MERGED_CHECKS_FAILED")
+    assert files(rig, board) == {"left"}
+    assert not list(rig.settings.workspace_root.glob("delivery/*merge"))
+
+
+async def test_a_pause_keeps_what_was_written(rig):
+    async def act(turn):
+        write(turn.job.cwd, {"half": "1"})
+        await asyncio.Event().wait()
+
+    rig.act = act
+    await rig.create(writer("a"), cwd="src")
+    await rig.run(wait_sec=0)
+    await until(lambda: rig.turns)
+    await rig.update("pause")
+
+    rig.act = writing(rig, a=[{}, {"rest": "1"}])
+    await rig.update("resume")
+    assert files(rig, await rig.run()) == {"src/half", "src/rest"}
+
+
+async def test_a_merge_that_was_not_recorded_is_not_made_twice(rig, monkeypatch):
+    async def fail_after(self, to):
+        await advance(self, to)
+        monkeypatch.undo()
+        raise EvexError("GIT_FAILED", "The disk went away.")
+
+    advance = Integration.advance
+    monkeypatch.setattr(Integration, "advance", fail_after)
+    rig.act = writing(rig, a=[{"a": ""}])
+    await rig.create(writer("a"))
+    assert (await rig.run())["items"][0]["failure_code"] == "MERGE_FAILED"
+
+    await rig.update("retry_item", item_key="a")
+    board = await rig.run()
+
+    assert statuses(board) == {"a": "accepted"}
+    assert git(rig.project, "rev-list", "--count", "--merges", board["integration"]["branch"]) == "1"
+    assert len(rig.turns) == 2
+
+
+async def test_writing_needs_a_repository_and_room_under_the_ceiling(tmp_path):
+    async with Boards(tmp_path, agents={"claude": {"sandboxCeiling": "read-only"}}).running() as rig:
+        with pytest.raises(EvexError, match="NOT_A_REPOSITORY"):
+            await rig.create(writer("a"))
+        make_repository(rig.project)
+        with pytest.raises(EvexError, match="SANDBOX_AUTHORITY_DENIED"):
+            await rig.create(writer("a", agent="claude"))
+
+        rig.act = writing(rig, a=[{"a": ""}], b=[{"b": ""}])
+        await rig.create(writer("a"), item("b", requirements={"filesystem": "workspace-write"}))
+        assert {row["agent"] for row in (await rig.run())["items"]} == {"codex"}
