@@ -2,15 +2,16 @@
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing
+from io import FileIO
 from pathlib import Path
 from typing import TypeVar
 
-from filelock import FileLock, Timeout
-
 from evex.core.errors import EvexError
+from evex.system.locks import try_lock
 
 T = TypeVar("T")
 Connection = sqlite3.Connection
@@ -75,12 +76,8 @@ class Database:
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder.chmod(0o700)
-            resources.enter_context(FileLock(folder / "evex.db.lock", timeout=TAKEOVER_SEC))
+            resources.enter_context(_own(folder))
             _create_private(self._path)
-        except Timeout:
-            raise EvexError(
-                "STATE_IN_USE", f"Another EVEX process owns {folder}. Stop it, or give this one another stateDir."
-            ) from None
         except OSError as error:
             raise EvexError("STORAGE_FAILED", f"Cannot use {folder}: {error.strerror}. Change stateDir.") from None
         db = self._connection = resources.enter_context(closing(sqlite3.connect(self._path, isolation_level=None)))
@@ -110,6 +107,17 @@ class Database:
         steps = "".join(f"{scripts[name].read_text()};\nINSERT INTO migrations VALUES ('{name}');" for name in due)
         with db:
             db.executescript(f"BEGIN; CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY); {steps}")
+
+
+def _own(folder: Path) -> FileIO:
+    deadline = time.monotonic() + TAKEOVER_SEC
+    while (lock := try_lock(folder / f"{FILE_NAME}.lock")) is None:
+        if time.monotonic() > deadline:
+            raise EvexError(
+                "STATE_IN_USE", f"Another EVEX process owns {folder}. Stop it, or give this one another stateDir."
+            )
+        time.sleep(0.02)
+    return lock
 
 
 def _create_private(path: Path) -> None:

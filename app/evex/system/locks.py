@@ -1,17 +1,50 @@
+"""Locks between processes. The kernel releases one when its holder crashes."""
+
 import asyncio
+import fcntl
+import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from io import FileIO
 from pathlib import Path
 from weakref import WeakValueDictionary
-
-from filelock import AsyncFileLock
 
 _queues: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
 
+def try_lock(path: Path) -> FileIO | None:
+    """The open file that holds the lock, or None if another has it."""
+    while True:
+        try:
+            file = FileIO(path, "a")
+        except FileNotFoundError:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            continue
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            return None
+        # The last holder may have deleted the file since we opened it, and a lock on that excludes nobody.
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                return file
+        file.close()
+
+
+def unlock(file: FileIO) -> None:
+    with file:
+        Path(file.name).unlink(missing_ok=True)
+
+
 @asynccontextmanager
 async def locked(path: Path) -> AsyncIterator[None]:
-    """Exclude other tasks and other processes. The kernel releases the lock if its holder crashes."""
+    """Exclude other tasks and other processes."""
     # Tasks of this process queue in memory, so only a lock held by another process is ever asked for twice.
-    async with _queues.setdefault(path, asyncio.Lock()), AsyncFileLock(path, poll_interval=0.02):
-        yield
+    async with _queues.setdefault(path, asyncio.Lock()):
+        while (file := await asyncio.to_thread(try_lock, path)) is None:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        try:
+            yield
+        finally:
+            await asyncio.shield(asyncio.to_thread(unlock, file))

@@ -13,10 +13,11 @@ class Background:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def start(self, work: Coroutine[Any, Any, T], *, awaited: bool = False) -> asyncio.Task[T]:
+        """A failure is logged, unless the task is `awaited` by a caller who will report it."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._forget)
+        task.add_done_callback(lambda task: self._forget(task, awaited))
         return task
 
     async def close(self, grace_sec: float = 0) -> None:
@@ -28,7 +29,7 @@ class Background:
                 task.cancel()
             await asyncio.wait(self._tasks)
 
-    def _forget(self, task: asyncio.Task[Any]) -> None:
+    def _forget(self, task: asyncio.Task[Any], awaited: bool) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
+        if not task.cancelled() and (error := task.exception()) and not awaited:
             log.error("background task failed", exc_info=error)

@@ -1,0 +1,13 @@
+CREATE TABLE children (
+    id TEXT PRIMARY KEY,
+    record TEXT NOT NULL,
+    settled TEXT  -- the key of its latest turn, once that is accounted for
+);
+
+-- All that was sent to a local Child: its orders and, for a deputy, its Children's messages.
+CREATE TABLE mail (
+    child_id TEXT NOT NULL REFERENCES children,
+    message_id TEXT NOT NULL,
+    unread_text TEXT,  -- until a turn has taken it
+    UNIQUE (child_id, message_id)
+);
