@@ -24,3 +24,7 @@ def describe_faults(error: ValidationError) -> str:
         problem = fault["msg"].removeprefix("Value error, ")
         faults.append(f"{key}: {problem}" if key else problem)
     return "; ".join(faults)
+
+
+class Unavailable(EvexError):
+    """A fault that passes, such as a server that is down or full. The work is kept and tried again."""

@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from evex.core.model import Json
+from evex.core.sandbox import Sandbox
 from evex.settings.section import Section
 
 
@@ -19,6 +20,11 @@ class OpenHands(Section):
     """An agent object to pass through, in place of a profile."""
     runtime_environment: Json | None = Field(None, repr=False)
     """The MCP server that the `runtime_environment` capability grants, such as `{"url": ...}`."""
+
+    max_iterations: int = Field(500, ge=1)
+    """How many steps a Child may take in one turn."""
+    local_children: Sandbox | None = None
+    """Lets an OpenHands Main have local Children, with at most this sandbox."""
 
     @model_validator(mode="after")
     def _one_agent(self) -> Self:
@@ -36,5 +42,7 @@ class MissionLimits(Section):
     """How long after it was issued a capability can be kept alive by renewals."""
     child_capability_sec: int = Field(86400, ge=1)
     """How long a Child's capability lasts after it starts or is resumed."""
+    local_child_turn_sec: int = Field(7200, ge=1)
+    """How long one turn of a local Child may run."""
     child_start_sec: int = Field(3600, ge=1)
     """How long a queued Child may wait to start before its Main is told that it could not."""

@@ -1,0 +1,42 @@
+"""The messages that go down to a Child, with what it needs to know to act on them."""
+
+from evex.core.messages import Message
+from evex.core.missions import Child, Mission
+from evex.core.model import Json
+
+MISSION_KEY = "mission"
+
+_WRITER = "Change only what the mission allows, and commit on the branch that is checked out if you can."
+_READER = "Your role is read-only: change no file, commit or branch."
+_DEPUTY = (
+    "Change nothing yourself: hand the work out with create_child. Then end your turn; "
+    "each Child's message will start a new one."
+)
+_REPORT = (
+    "When you are done, call send_to_parent with a new message_key and end your turn. "
+    "If you need a decision, call request_user_decision and end your turn; the answer comes as RESUME_MISSION."
+)
+
+
+def mission_message(child: Child, mission: Mission) -> Message:
+    conduct = _DEPUTY if child.role == "deputy" else _READER if child.read_only else _WRITER
+    content = mission.model_dump(mode="json", exclude_defaults=True)
+    content["checkout"] |= {"branch": child.worktree.branch, "head_sha": child.worktree.base_sha}
+    return child.message(
+        "MISSION",
+        MISSION_KEY,
+        role=child.role,
+        checkout_path=str(child.worktree.path),
+        instructions=f"You are a Child agent. Carry out this mission in checkout_path. {conduct} {_REPORT}",
+        mission=content,
+    )
+
+
+def resume_message(child: Child, key: str, context: Json) -> Message:
+    instructions = f"Go on with your mission, without redoing what is done. The context widens nothing. {_REPORT}"
+    return child.message("RESUME_MISSION", key, instructions=instructions, context=context)
+
+
+def cancel_message(child: Child, key: str, reason: str | None) -> Message:
+    instructions = "Stop now. Use no tool and undo nothing. Reply with the one word: stopped."
+    return child.message("CANCEL_MISSION", key, instructions=instructions, reason=reason)

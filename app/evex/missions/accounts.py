@@ -1,0 +1,79 @@
+"""Accounts for the end of each turn: the Main has heard from the Child, or is woken."""
+
+from collections.abc import Mapping, Sequence
+
+from evex.core.missions import Child
+from evex.core.ports import Provider, Sighting
+from evex.core.wakes import SUSPENDED, Ending, Turn, is_waiting_for_children, owed_wake
+from evex.missions.authority import Authority
+from evex.missions.courier import Courier
+from evex.missions.inspector import Inspector
+from evex.missions.roster import Roster
+from evex.missions.spool import Spool
+
+
+class Accounts:
+    def __init__(
+        self,
+        providers: Mapping[str, Provider],
+        roster: Roster,
+        orders: Spool,
+        courier: Courier,
+        inspector: Inspector,
+        authority: Authority,
+    ) -> None:
+        self._providers = providers
+        self._roster = roster
+        self._orders = orders
+        self._courier = courier
+        self._inspector = inspector
+        self._authority = authority
+
+    async def settle(self, child: Child, ending: Ending) -> bool:
+        """Do what the ending calls for. True if that was to wake the Main."""
+        await self._inspector.secure(child)
+        report = await self._roster.report(child)
+        state_at_result = report and report.checkout_state
+        turn = Turn(
+            reported=report is not None,
+            changed_after_result=bool(state_at_result) and state_at_result != await self._inspector.state(child),
+            children_at_work=child.role == "deputy" and bool(await self.at_work(child.id)),
+        )
+        if is_waiting_for_children(ending, turn):
+            return False  # left open, and looked at again as each of its Children settles
+        provider = self._providers[child.provider]
+        if child.role == "deputy" and await provider.observe(child) != ending:
+            return False  # its last Child's message has just begun another turn
+        if wake := owed_wake(child, ending, turn):
+            await self._courier.accept(child, wake)
+        await provider.settle(child, ending)
+        if ending.status not in SUSPENDED:
+            await self._roster.forget_report(child)
+        return wake is not None
+
+    async def sightings(self, main_id: str) -> list[Sighting]:
+        """Each of a Main's Children, oldest first. One is settled once its Main has nothing more to expect of it."""
+        # Read in the order in which work moves, so that none slips between two looks.
+        orders = [order for order in await self._orders.all_letters() if order.child.main_id == main_id]
+        admitted = await self._roster.children_of(main_id)
+        seen = {sighting.child.id: sighting for sighting in await self._survey(admitted)}
+        for child in (order.child for order in orders):
+            if child.id not in seen or seen[child.id].status != "running":
+                seen[child.id] = Sighting(child=child, status="queued", settled=False)
+        resuming = {order.child.id for order in orders if order.message.kind == "RESUME_MISSION"}
+        for child_id in (await self._authority.canceled_ids() - resuming) & seen.keys():
+            seen[child_id] = Sighting(child=seen[child_id].child, status="canceled", settled=True)
+        for child_id in set(await self._courier.outbox.child_ids()) & seen.keys():
+            seen[child_id] = Sighting(child=seen[child_id].child, status=seen[child_id].status, settled=False)
+        return sorted(seen.values(), key=lambda sighting: sighting.child.created_at)
+
+    async def at_work(self, main_id: str) -> list[Child]:
+        return [sighting.child for sighting in await self.sightings(main_id) if not sighting.settled]
+
+    async def _survey(self, children: Sequence[Child]) -> list[Sighting]:
+        return [
+            sighting
+            for name, provider in self._providers.items()
+            if (hosted := [child for child in children if child.provider == name])
+            for sighting in await provider.survey(hosted)
+        ]

@@ -1,0 +1,130 @@
+"""Rebuilds what is owed: on start, after losing a Provider, and when another replica dies."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from uuid import uuid4
+
+from evex.core.briefing import MISSION_KEY
+from evex.core.errors import EvexError
+from evex.core.missions import Child
+from evex.core.ports import Inbox, Provider
+from evex.missions.authority import Authority
+from evex.missions.control import Control
+from evex.missions.courier import Courier
+from evex.missions.roster import Roster
+from evex.missions.supervisor import Supervisor
+from evex.system.locks import try_lock, unlock
+from evex.system.tasks import Background
+from evex.system.workers import Workers
+
+log = logging.getLogger(__name__)
+
+TAKEOVER_SEC = 1
+_TIDY_EVERY_SEC = 3600
+
+
+class Recovery:
+    """The Providers' listener."""
+
+    def __init__(
+        self,
+        *,
+        control: Control,
+        providers: Mapping[str, Provider],
+        inboxes: Mapping[str, Inbox],
+        roster: Roster,
+        authority: Authority,
+        courier: Courier,
+        supervisor: Supervisor,
+        on_rest: Callable[[], None],
+    ) -> None:
+        self._control = control
+        self._providers = providers
+        self._inboxes = inboxes
+        self._roster = roster
+        self._authority = authority
+        self._courier = courier
+        self._supervisor = supervisor
+        # One for each source, so that a Provider that is down holds up no other.
+        self.workers: Workers[Provider | None] = Workers(self._sweep, on_rest)
+
+    def changed(self, child: Child) -> None:
+        self._supervisor.changed(child)
+
+    def lost_track(self) -> None:
+        self.workers.kick("control", None)
+        for name, provider in self._providers.items():
+            self.workers.kick(name, provider)
+
+    @asynccontextmanager
+    async def as_replica(self) -> AsyncIterator[None]:
+        """Hold a lock for as long as we live. A replica that finds it free takes over what we leave."""
+        name = uuid4().hex
+        try:
+            alive = await asyncio.to_thread(try_lock, self._control.root / "replicas" / name)
+        except OSError as error:
+            raise EvexError(
+                "WORKSPACE_UNWRITABLE",
+                f"Cannot write in {self._control.root}: {error.strerror}. "
+                "Set workspace.root to a folder that EVEX can write and its agents see at the same path.",
+            ) from None
+        self.lost_track()
+        background = Background()
+        background.start(self._keep_watch(name))
+        try:
+            yield
+        finally:
+            await background.close()
+            if alive:
+                alive.close()
+
+    async def _keep_watch(self, own_name: str) -> None:
+        for tick in itertools.count():
+            try:
+                if await asyncio.to_thread(self._bury_dead_replicas, own_name):
+                    self.lost_track()
+                if not tick % (_TIDY_EVERY_SEC // TAKEOVER_SEC):
+                    await asyncio.to_thread(self._authority.forget_expired)
+            except OSError as error:
+                log.warning("cannot read control/", extra={"cause": error.strerror})
+            await asyncio.sleep(TAKEOVER_SEC)
+
+    def _bury_dead_replicas(self, own_name: str) -> bool:
+        others = [name for name in self._control.names("replicas") if name != own_name]
+        dead = [lock for name in others if (lock := try_lock(self._control.root / "replicas" / name))]
+        for lock in dead:
+            unlock(lock)
+        return bool(dead)
+
+    async def _sweep(self, provider: Provider | None) -> None:
+        if provider is None:
+            for letter in await self._courier.outbox.all_letters():
+                if self._is_ours(letter.child):
+                    self._courier.workers.kick(letter.child.id, letter.child)
+            owed = [letter.child for letter in await self._supervisor.orders.all_letters()]
+        else:
+            owed = [
+                sighting.child
+                for sighting in await provider.survey()
+                if self._is_ours(sighting.child)
+                and await self._is_admitted(provider, sighting.child)
+                and not sighting.settled
+            ]
+        for child in filter(self._is_ours, owed):
+            self.changed(child)
+
+    def _is_ours(self, child: Child) -> bool:
+        """Another install may use the same OpenHands, or the same workspace with other paths turned on."""
+        in_workspace = child.worktree.path.is_relative_to(self._control.root.parent)
+        return in_workspace and child.provider in self._providers and child.inbox in self._inboxes
+
+    async def _is_admitted(self, provider: Provider, child: Child) -> bool:
+        if await self._roster.get(child.main_id, child.id):
+            return True
+        # Its gate was deleted, or signed by a key that has been dropped.
+        if admitted := await provider.holds(child.id, child.message("MISSION", MISSION_KEY)):
+            await self._roster.admit(child)
+        return admitted

@@ -1,0 +1,66 @@
+"""Which Children have been admitted, and what they have reported in their current turn."""
+
+import asyncio
+from pathlib import Path
+
+from evex.core.missions import Child
+from evex.core.model import Model
+from evex.missions.control import Control
+
+_MAX_REMEMBERED = 10_000
+
+
+class Report(Model):
+    checkout_state: str | None = None  # at its last RESULT
+
+
+class Roster:
+    """An admitted Child has a file, which is the gate that opens its tools. Providers can rebuild all of these."""
+
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self._admitted: dict[str, Child] = {}
+
+    def gate(self, child: Child) -> Path:
+        return self._control.root / f"admitted/{child.main_id}/{child.id}"
+
+    async def admit(self, child: Child) -> None:
+        await asyncio.to_thread(self._control.write, f"admitted/{child.main_id}/{child.id}", child)
+        self._remember(child)
+
+    async def dismiss(self, child: Child) -> None:
+        self._admitted.pop(child.id, None)
+        await asyncio.to_thread(self.gate(child).unlink, missing_ok=True)
+
+    async def get(self, main_id: str, child_id: str) -> Child | None:
+        if child := self._admitted.get(child_id):
+            return child
+        if child := await asyncio.to_thread(self._control.read, f"admitted/{main_id}/{child_id}", Child):
+            self._remember(child)
+        return child
+
+    async def ids_of(self, main_id: str) -> list[str]:
+        return await asyncio.to_thread(self._control.names, f"admitted/{main_id}")
+
+    async def children_of(self, main_id: str) -> list[Child]:
+        return [child for child_id in await self.ids_of(main_id) if (child := await self.get(main_id, child_id))]
+
+    async def main_ids(self) -> list[str]:
+        return await asyncio.to_thread(self._control.names, "admitted")
+
+    def note_report(self, child: Child, checkout_state: str | None) -> None:
+        """Blocks. A Child cannot be tagged while it is inside its call, so this waits here for its turn to end."""
+        name = f"reported/{child.id}"
+        if checkout_state or not self._control.has(name):
+            self._control.write(name, Report(checkout_state=checkout_state))
+
+    async def report(self, child: Child) -> Report | None:
+        return await asyncio.to_thread(self._control.read, f"reported/{child.id}", Report)
+
+    async def forget_report(self, child: Child) -> None:
+        await asyncio.to_thread(self._control.remove, f"reported/{child.id}")
+
+    def _remember(self, child: Child) -> None:
+        if len(self._admitted) >= _MAX_REMEMBERED:
+            self._admitted.clear()
+        self._admitted[child.id] = child

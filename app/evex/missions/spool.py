@@ -1,0 +1,135 @@
+"""Messages that are accepted but not yet handed over."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from pydantic import Field
+
+from evex.core.errors import EvexError
+from evex.core.messages import Message
+from evex.core.missions import Child
+from evex.core.model import Model
+from evex.missions.control import Control
+from evex.system.metrics import DELIVERY_SECONDS, MESSAGES
+
+log = logging.getLogger(__name__)
+_TRIED = ".tried"
+
+
+class Letter(Model):
+    child: Child
+    message: Message
+    accepted_at: float = Field(default_factory=time.time)
+    checkout_state: str | None = None  # a fingerprint, taken with the message's evidence
+    tried: bool = Field(False, exclude=True)  # a post went out and may have arrived, or may still
+
+
+class Spool:
+    """One folder of letters for each Child. Only the holder of the folder's lock may hand them over."""
+
+    def __init__(self, control: Control, name: str) -> None:
+        self._control = control
+        self._name = name
+        self._callers: dict[str, list[asyncio.Future[str]]] = {}
+
+    async def put(self, letter: Letter) -> bool:
+        """Store the letter so that it survives a crash. False if one with its key is already waiting."""
+        try:
+            await asyncio.to_thread(self._store, letter)
+        except FileExistsError:
+            return False
+        except OSError as error:
+            raise EvexError(
+                "STORAGE_FAILED",
+                f"The message was not accepted, because it could not be stored: {error.strerror}. "
+                "Send it again once the workspace has room.",
+            ) from None
+        _note(letter.message, "accepted")
+        return True
+
+    async def update(self, letter: Letter) -> None:
+        await asyncio.to_thread(self._control.write, self._file(letter), letter)
+
+    async def letters(self, child_id: str) -> list[Letter]:
+        """Oldest first."""
+        return await asyncio.to_thread(self._read, child_id)
+
+    async def child_ids(self) -> list[str]:
+        return await asyncio.to_thread(self._control.names, self._name)
+
+    async def all_letters(self) -> list[Letter]:
+        return await asyncio.to_thread(
+            lambda: [letter for child_id in self._control.names(self._name) for letter in self._read(child_id)]
+        )
+
+    async def mark_tried(self, letter: Letter) -> None:
+        await asyncio.to_thread((self._control.root / (self._file(letter) + _TRIED)).touch)
+
+    async def close(self, letter: Letter, outcome: str, first: Callable[[], None] = lambda: None) -> None:
+        """Delete the letter, after `first`, and tell its senders what became of it."""
+        await asyncio.to_thread(self._delete, letter, first)
+        if outcome not in ("duplicate", "dropped"):
+            DELIVERY_SECONDS.observe(time.time() - letter.accepted_at)
+        _note(letter.message, outcome)
+        self.answer(letter.message, outcome)
+
+    def answer(self, message: Message, outcome: str | EvexError) -> bool:
+        """Tell the calls that wait for this message. False if none does."""
+        waiting = [caller for caller in self._callers.get(message.id, ()) if not caller.done()]
+        for caller in waiting:
+            if isinstance(outcome, EvexError):
+                caller.set_exception(outcome)
+            else:
+                caller.set_result(outcome)
+        return bool(waiting)
+
+    @contextmanager
+    def expecting(self, message: Message) -> Iterator[Callable[[float], Awaitable[str]]]:
+        """Gives a function that waits so many seconds for the message's outcome, and else says `queued`."""
+        caller: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        callers = self._callers.setdefault(message.id, [])
+        callers.append(caller)
+
+        async def outcome(patience_sec: float) -> str:
+            await asyncio.wait([caller], timeout=patience_sec)
+            return caller.result() if caller.done() else "queued"
+
+        try:
+            yield outcome
+        finally:
+            callers.remove(caller)
+            if not callers:
+                del self._callers[message.id]
+
+    def _file(self, letter: Letter) -> str:
+        return f"{self._name}/{letter.child.id}/{letter.message.id}"
+
+    def _store(self, letter: Letter) -> None:
+        while True:
+            with suppress(FileNotFoundError):  # the folder was removed, being empty, just as we came to write in it
+                return self._control.write(self._file(letter), letter, replace=False)
+
+    def _read(self, child_id: str) -> list[Letter]:
+        folder = f"{self._name}/{child_id}"
+        names = set(self._control.names(folder))
+        letters = [
+            letter.model_copy(update={"tried": True}) if name + _TRIED in names else letter
+            for name in names
+            if not name.endswith(_TRIED) and (letter := self._control.read(f"{folder}/{name}", Letter))
+        ]
+        return sorted(letters, key=lambda letter: letter.accepted_at)
+
+    def _delete(self, letter: Letter, first: Callable[[], None]) -> None:
+        first()
+        self._control.remove(self._file(letter) + _TRIED)
+        self._control.remove(self._file(letter))
+        self._control.remove_if_empty(f"{self._name}/{letter.child.id}")
+
+
+def _note(message: Message, outcome: str) -> None:
+    MESSAGES.labels(message.kind, outcome).inc()
+    log.info(f"message {outcome}", extra={"message_id": message.id, "kind": message.kind, "child_id": message.child_id})
