@@ -1,0 +1,151 @@
+"""The Provider whose Children are sessions: each turn of a Child is a turn of its one session."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+
+from evex.core.backend import McpServer
+from evex.core.errors import EvexError, Unavailable
+from evex.core.messages import MAX_TEXT_CHARS, Message
+from evex.core.missions import Child, ChildRequest, Main
+from evex.core.ports import Access, Listener, Sighting
+from evex.core.roles import WRITING_ROLES, Role
+from evex.core.sandbox import Sandbox, choose_sandbox, lowest
+from evex.core.wakes import FAILED_TO_START, Ending
+from evex.providers.local import records
+from evex.sessions import Sessions, Turn, TurnRequest
+from evex.settings import CurrentSettings
+from evex.system.database import Database
+from evex.worktrees import Worktrees
+
+_DIFF_CHARS = 200_000
+_PASSING_FAULTS = ("SHUTTING_DOWN", "QUEUE_FULL", "STORAGE_FAILED")
+
+
+class LocalChildren:
+    check_runner = None
+
+    def __init__(self, settings: CurrentSettings, database: Database, sessions: Sessions, worktrees: Worktrees) -> None:
+        self._settings = settings
+        self._database = database
+        self._sessions = sessions
+        self._worktrees = worktrees
+
+    @asynccontextmanager
+    async def watch(self, listener: Listener, access: Callable[[Child], Access]) -> AsyncIterator[None]:
+        self._listener, self._access = listener, access
+        self._sessions.listeners.append(self._turn_ended)
+        try:
+            yield
+        finally:
+            self._sessions.listeners.remove(self._turn_ended)
+
+    async def holds(self, recipient_id: str, message: Message) -> bool:
+        return await self._database.read(lambda db: records.has_mail(db, recipient_id, message.id))
+
+    async def deliver(self, recipient_id: str, message: Message, *, again: bool) -> None:
+        """To a deputy, which reads it in its next turn."""
+        await self._database.write(lambda db: records.add_mail(db, recipient_id, message.id, message.as_text()))
+        await self._changed(recipient_id)
+
+    def vet(self, request: ChildRequest, main: Main) -> None:
+        if request.capabilities:
+            raise EvexError("RUNTIME_NOT_CONFIGURED", "Only an OpenHands Child can have the runtime environment.")
+        assert request.agent
+        assert main.ceiling
+        self._sessions.agents.get(request.agent)
+        ceiling = lowest(main.ceiling, self._sessions.agents.ceiling(request.agent))
+        choose_sandbox(_sandbox_of(request.role), default="read-only", ceiling=ceiling)
+
+    async def start(self, child: Child) -> None:
+        """There is no start-up to distrust: the agent begins with its Mission, already inside its sandbox."""
+        await self._sessions.agents.get(child.agent).admit(child.worktree.path, _sandbox_of(child.role))
+        await self._database.write(lambda db: records.add_child(db, child))
+
+    async def send(self, child: Child, message: Message, *, again: bool) -> None:
+        if again and await self._sessions.store.turn_by_key(_owner(child), message.id):
+            return await self._database.write(lambda db: records.mark_read(db, child.id, [message.id]))
+        if message.kind == "MISSION" and child.role in ("reviewer", "qa"):  # most have no shell in which to run git
+            message = message.with_fields(diff=await self._worktrees.diff(child.worktree, _DIFF_CHARS))
+        return await self._begin_turn(child, await self._unread(child) | {message.id: message.as_text()})
+
+    async def stop(self, child: Child, notice: Message) -> None:
+        if turn := await self._latest_turn(child):
+            await self._sessions.cancel(turn.session_id)
+        await self._database.write(lambda db: records.mark_read(db, child.id, [notice.id]))
+
+    async def observe(self, child: Child) -> Ending | None:
+        turn = await self._latest_turn(child)
+        if turn is None or turn.key is None:
+            return Ending(key="none", status="canceled", settled=True)  # it never began
+        if not turn.ended:
+            return None
+        if turn.status == "completed" and (mail := await self._unread(child)):
+            try:
+                await self._begin_turn(child, mail)
+            except Unavailable:
+                raise
+            except EvexError as refusal:
+                return Ending(key=next(iter(mail)), status=FAILED_TO_START, error=str(refusal))
+            return None
+        return Ending(
+            key=turn.key,
+            status=records.status_of(turn.status),
+            response=await self._sessions.store.text(turn, "output", max_chars=MAX_TEXT_CHARS + 1),
+            error=f"{turn.error['code']}: {turn.error['message']}" if turn.error else None,
+            settled=turn.key == await self._database.read(lambda db: records.settled_turn(db, child.id)),
+        )
+
+    async def settle(self, child: Child, ending: Ending) -> None:
+        await self._database.write(lambda db: records.settle(db, child.id, ending.key))
+
+    async def survey(self, among: Sequence[Child] | None = None) -> list[Sighting]:
+        ids = None if among is None else [child.id for child in among]
+        return await self._database.read(lambda db: records.sightings(db, ids))
+
+    def link(self, child: Child) -> None:
+        return None
+
+    async def _begin_turn(self, child: Child, mail: dict[str, str]) -> None:
+        access, previous = self._access(child), await self._latest_turn(child)
+        request = TurnRequest(
+            prompt="\n\n".join(mail.values()),
+            key=next(reversed(mail)),
+            project=child.root_id,
+            owner=_owner(child),
+            session_id=previous.session_id if previous else None,
+            agent=child.agent,
+            cwd=child.worktree.path,
+            sandbox=_sandbox_of(child.role),
+            model=child.model,
+            reasoning_effort=child.reasoning_effort,
+            timeout_sec=self._settings().limits.local_child_turn_sec,
+            extras=False,  # they could add a server or widen the sandbox
+            mcp=McpServer(url=f"{access.url}/mcp", token=access.token),
+        )
+        try:
+            await self._sessions.start(request)
+        except EvexError as error:
+            raise (Unavailable(error.code, error.message) if error.code in _PASSING_FAULTS else error) from None
+        await self._database.write(lambda db: records.mark_read(db, child.id, mail))
+
+    async def _unread(self, child: Child) -> dict[str, str]:
+        return await self._database.read(lambda db: records.unread_mail(db, child.id))
+
+    async def _latest_turn(self, child: Child) -> Turn | None:
+        return next(reversed(await self._sessions.store.turns_of_owner(_owner(child))), None)
+
+    async def _turn_ended(self, turn: Turn) -> None:
+        if turn.owner and turn.owner.startswith(records.OWNER_PREFIX):
+            await self._changed(turn.owner.removeprefix(records.OWNER_PREFIX))
+
+    async def _changed(self, child_id: str) -> None:
+        if child := await self._database.read(lambda db: records.child(db, child_id)):
+            self._listener.changed(child)
+
+
+def _owner(child: Child) -> str:
+    return records.OWNER_PREFIX + child.id
+
+
+def _sandbox_of(role: Role) -> Sandbox:
+    return "workspace-write" if role in WRITING_ROLES else "read-only"

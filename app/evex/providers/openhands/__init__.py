@@ -1,0 +1,1 @@
+"""Children and Mains that are conversations on an OpenHands agent server."""

@@ -1,0 +1,182 @@
+"""The Provider and Inbox that OpenHands is."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
+from itertools import dropwhile
+
+from evex.core.errors import EvexError, Unavailable
+from evex.core.messages import ORDERS, Message
+from evex.core.missions import Child, ChildRequest, Main
+from evex.core.model import Json
+from evex.core.ports import Access, Listener, Sighting
+from evex.core.wakes import SUSPENDED, Ending
+from evex.core.worktrees import CheckRunner
+from evex.providers.openhands import acp
+from evex.providers.openhands.admission import Admission
+from evex.providers.openhands.checks import run_check
+from evex.providers.openhands.client import Client, at
+from evex.providers.openhands.log import CUT_OFF, is_acp, is_prompt, tail_of
+from evex.providers.openhands.posts import STARTABLE, Posts, may_block
+from evex.providers.openhands.streams import Streams
+from evex.providers.openhands.tags import SETTLED, child_in, ending_key, is_settled
+from evex.settings import CurrentSettings
+
+_TAIL_EVENTS = 20
+_BATCH = 99
+# How long a status must last to be news. `paused` also shows while an ACP turn is replaced, and an error's cause is
+# logged just after the error.
+_PAUSE_SEC, _CAUSE_SEC = 3, 0.5
+
+
+class OpenHands:
+    def __init__(self, client: Client, settings: CurrentSettings) -> None:
+        self._client = client
+        self._settings = settings
+        self._posts = Posts(client)
+        self.check_runner: CheckRunner = partial(run_check, client)
+
+    @asynccontextmanager
+    async def watch(self, listener: Listener, access: Callable[[Child], Access]) -> AsyncIterator[None]:
+        self._listener, self._access = listener, access
+        self._streams = Streams(self._client, self._posts, listener)
+        self._admission = Admission(self._client, self._posts, self._streams)
+        async with aclosing(self._client):
+            try:
+                yield
+            finally:
+                await self._streams.close()
+
+    async def holds(self, recipient_id: str, message: Message) -> bool:
+        return await self._posts.holds(recipient_id, message)
+
+    async def deliver(self, recipient_id: str, message: Message, *, again: bool) -> None:
+        main = await self._existing(recipient_id)
+        await self._posts.post(main, message, again=again)
+        if (deputy := child_in(main)) is None:
+            await self._posts.run(recipient_id, ("idle", "error"))
+        else:
+            self._listener.changed(deputy)  # its turns are watched, so they start where a Child's do
+
+    def vet(self, request: ChildRequest, main: Main) -> None:
+        if request.capabilities and not self._settings().openhands.runtime_environment:
+            raise EvexError(
+                "RUNTIME_NOT_CONFIGURED",
+                "No runtime environment is set up. Leave capabilities out, or have openhands.runtimeEnvironment set.",
+            )
+
+    async def start(self, child: Child) -> None:
+        await self._admission.run(self._settings(), child, self._access(child))
+
+    async def send(self, child: Child, message: Message, *, again: bool) -> None:
+        conversation = await self._existing(child.id)
+        if not again and is_acp(conversation) and conversation["execution_status"] in STARTABLE:
+            await acp.forget_cut_prompts(self._client, conversation)
+        await self._posts.post(conversation, message, again=again)
+        # A turn that this message began earlier, and that then failed, must not be run a second time.
+        if not again or tail_of(await self._client.events(child.id, limit=_TAIL_EVENTS)).is_unread:
+            await self._streams.run(child, STARTABLE)
+
+    async def stop(self, child: Child, notice: Message) -> None:
+        interrupted = await self._client.request("POST", f"{at(child.id)}/interrupt", expect=(400, 404), patient=True)
+        if interrupted.is_success and not await self.holds(child.id, notice):
+            await self._posts.post_text(child.id, notice.as_text())  # a record: nothing runs until a resume
+        self._streams.drop(child)
+
+    async def observe(self, child: Child) -> Ending | None:
+        first = await self._look(child)
+        if first and (doubt_sec := _doubt_sec(first)):
+            await asyncio.sleep(doubt_sec)
+            if (second := await self._look(child)) and second.key != first.key:
+                self._listener.changed(child)
+                return None
+            return second
+        return first
+
+    async def settle(self, child: Child, ending: Ending) -> None:
+        if conversation := await self._client.conversation(child.id):
+            # A PATCH replaces all tags, and people may have added their own.
+            await self._client.request("PATCH", at(child.id), {"tags": conversation["tags"] | {SETTLED: ending.key}})
+        if ending.status not in SUSPENDED:
+            self._streams.drop(child)
+
+    async def survey(self, among: Sequence[Child] | None = None) -> list[Sighting]:
+        conversations = await self._all() if among is None else await self._some([child.id for child in among])
+        return [
+            Sighting(
+                child=child,
+                status=(status := conversation["execution_status"]).replace("idle", "queued"),
+                settled=is_settled(conversation) and status not in SUSPENDED,
+            )
+            for conversation in conversations
+            if conversation and (child := child_in(conversation))
+        ]
+
+    def link(self, child: Child) -> str | None:
+        base = self._settings().openhands.public_url
+        return base and f"{base.rstrip('/')}/conversations/{child.id}"
+
+    async def _look(self, child: Child) -> Ending | None:
+        conversation = await self._client.conversation(child.id)
+        if conversation is None:
+            return Ending(key="deleted", status="deleted", error="The Child's conversation was deleted in OpenHands.")
+        if acp.is_between_prompts(conversation):
+            await asyncio.sleep(_CAUSE_SEC)
+            conversation = await self._existing(child.id)
+        status, settled = conversation["execution_status"], is_settled(conversation)
+        if settled and status not in SUSPENDED:
+            self._streams.drop(child)
+            return Ending(key=ending_key(conversation), status=status, settled=True)
+        stream = self._streams.follow(child, may_block=may_block(conversation))
+        if status == "running" or stream.run_asked:
+            return None
+        events = await self._client.events(child.id, limit=_TAIL_EVENTS)
+        tail = tail_of(events)
+        if tail.prompt_kind == "CANCEL_MISSION":
+            return Ending(key=ending_key(conversation), status="canceled", settled=settled)
+        if status == "idle" or (tail.is_unread and status in STARTABLE and tail.prompt_kind in ORDERS):
+            await self._streams.run(child, (status,))
+            return None
+        if tail.status not in (None, status) or (
+            tail.prompt and tail.prompt["id"] != conversation["last_user_message_id"]
+        ):
+            raise Unavailable("OPENHANDS_BUSY", "The conversation changed between two looks at it.")
+        if tail.is_unread:
+            # Messages pile up in front of a deputy that has stopped. They neither explain nor renew its stop.
+            tail = tail_of(list(dropwhile(is_prompt, events)))
+            if not settled and conversation["tags"].get(SETTLED, "").endswith(f":{status}"):
+                await self.settle(child, Ending(key=ending_key(conversation), status=status))
+                settled = True
+        error = tail.error or CUT_OFF if status == "error" else _CAUSES.get(status)
+        return Ending(key=ending_key(conversation), status=status, response=tail.response, error=error, settled=settled)
+
+    async def _existing(self, conversation_id: str) -> Json:
+        if conversation := await self._client.conversation(conversation_id):
+            return conversation
+        raise EvexError("CONVERSATION_MISSING", f"OpenHands has no conversation {conversation_id}.")
+
+    async def _some(self, ids: Sequence[str]) -> list[Json]:
+        batches = ("&ids=".join(ids[start : start + _BATCH]) for start in range(0, len(ids), _BATCH))
+        return [found for batch in batches for found in await self._client.get(f"/api/conversations?ids={batch}")]
+
+    async def _all(self) -> list[Json]:
+        """OpenHands cannot filter by tag."""
+        path = "/api/conversations/search?limit=100"
+        pages = [await self._client.get(path)]
+        while page_id := pages[-1]["next_page_id"]:
+            pages.append(await self._client.get(f"{path}&page_id={page_id}"))
+        return [conversation for page in pages for conversation in page["items"]]
+
+
+_CAUSES = {
+    "stuck": "OpenHands stopped the agent because it kept repeating itself.",
+    "paused": "A person paused the conversation, or the server was shut down. resume_mission continues it.",
+    "waiting_for_confirmation": "The agent waits for a person to confirm an action in OpenHands.",
+}
+
+
+def _doubt_sec(ending: Ending) -> float:
+    if ending.settled:
+        return 0
+    return _PAUSE_SEC if ending.status == "paused" else _CAUSE_SEC if ending.error == CUT_OFF else 0

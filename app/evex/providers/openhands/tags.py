@@ -1,0 +1,36 @@
+"""A Child's record in its conversation's tags, whose keys are `[a-z0-9]+` and whose values hold 256 characters."""
+
+from itertools import count, takewhile
+
+from pydantic import ValidationError
+
+from evex.core.missions import Child
+from evex.core.model import Json
+
+SETTLED = "evexsettled"
+_VALUE_CHARS = 256
+
+
+def tags_of(child: Child) -> dict[str, str]:
+    record = child.model_dump_json(exclude_defaults=True)
+    pieces = (record[start : start + _VALUE_CHARS] for start in range(0, len(record), _VALUE_CHARS))
+    for_people = {"evexmain": child.main_id, "evextask": child.task_key, "evexrole": child.role}
+    return for_people | {f"evex{number}": piece for number, piece in enumerate(pieces)}
+
+
+def child_in(conversation: Json) -> Child | None:
+    tags = conversation.get("tags") or {}
+    pieces = takewhile(bool, (tags.get(f"evex{number}", "") for number in count()))
+    try:
+        child = Child.model_validate_json("".join(pieces))
+    except ValidationError:
+        return None
+    return child if child.id == conversation["id"] else None  # a fork copies its parent's tags
+
+
+def ending_key(conversation: Json) -> str:
+    return f"{conversation['last_user_message_id']}:{conversation['execution_status']}"
+
+
+def is_settled(conversation: Json) -> bool:
+    return bool(conversation["tags"].get(SETTLED) == ending_key(conversation))
