@@ -1,19 +1,33 @@
 """The one place that builds the object graph from the settings."""
 
-from collections.abc import AsyncIterator
+import asyncio
+import os
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from evex.core.capabilities import Capabilities, Capability
+from evex.core.backend import Backend
+from evex.core.capabilities import Capability
 from evex.core.errors import EvexError
-from evex.service.keys import signing_secrets
+from evex.core.ports import Inbox, Provider
+from evex.providers.openhands.provider import OpenHands
+from evex.service.keys import open_control, openhands_client
 from evex.service.local import Local
+from evex.service.missions import Gateway
 from evex.settings import Settings
 from evex.tools.table import ToolTable
+from evex.worktrees import Worktrees
 
 
 class Service:
-    def __init__(self, settings: Settings) -> None:
-        if not (settings.openhands.url or settings.allowed_roots):
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        provider: Provider | None = None,
+        inbox: Inbox | None = None,
+        backends: Mapping[str, Backend] | None = None,
+    ) -> None:
+        if not (provider or settings.openhands.url or settings.allowed_roots):
             raise EvexError(
                 "NOT_CONFIGURED",
                 "EVEX has nothing to serve. For local agents run `evex setup --root DIR`. "
@@ -22,24 +36,47 @@ class Service:
         self.settings = settings  # replaced when the config is reloaded
         # Where agents reach us. Whoever binds the port sets it if the system picked one.
         self.url = (settings.server.url or f"http://127.0.0.1:{settings.server.port}").rstrip("/")
-        self._capabilities = Capabilities(signing_secrets(settings))
-        self.local = Local(self._current_settings) if settings.allowed_roots else None
-        self.tools = ToolTable(self.local.tools if self.local else [], self._current_settings)
+        current = self._current_settings
+        self._control, self.authority = open_control(current)
+        self._openhands = None if provider else openhands_client(settings)
+        if self._openhands:
+            provider = OpenHands(self._openhands, current)
+        self.worktrees = Worktrees(current)
+        self.local = Local(current, backends) if settings.allowed_roots else None
+        gateway = Gateway(
+            current,
+            url=lambda: self.url,
+            control=self._control,
+            authority=self.authority,
+            worktrees=self.worktrees,
+            local=self.local,
+            remote=provider,
+            remote_inbox=inbox,
+        )
+        self.missions = gateway.missions
+        self.tools = ToolTable([*(self.local.tools if self.local else []), *gateway.tools], current)
 
     async def authenticate(self, token: str) -> Capability:
         """The capability that a bearer token holds, if it is in force now."""
-        return self._capabilities.unsign(token)
+        return await self.authority.authenticate(token)
 
     @property
     def busy(self) -> bool:
         """Whether stopping now would cut work short or leave it unwatched."""
-        return bool(self.local and self.local.busy)
+        return self.missions.busy or bool(self.local and self.local.busy)
+
+    async def require_ready(self) -> None:
+        if not await asyncio.to_thread(os.access, self._control.root, os.W_OK):
+            raise EvexError("WORKSPACE_UNWRITABLE", "The workspace cannot be written. Check its mount.")
+        if self._openhands:
+            await self._openhands.get("/api/conversations/search?limit=1")  # unlike /ready, this tries the key
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             if self.local:
                 await stack.enter_async_context(self.local.running())
+            await stack.enter_async_context(self.missions.running())
             yield
 
     def _current_settings(self) -> Settings:

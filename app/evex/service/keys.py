@@ -1,6 +1,23 @@
+"""What is built from the secrets."""
+
+from evex.core.capabilities import Capabilities
 from evex.core.errors import EvexError
-from evex.settings import Settings
+from evex.missions.authority import Authority
+from evex.missions.control import Control
+from evex.providers.openhands.client import Client
+from evex.settings import CurrentSettings, Settings
 from evex.system.files import own_secret
+
+
+def open_control(settings: CurrentSettings) -> tuple[Control, Authority]:
+    secrets = signing_secrets(settings())
+    control = Control(settings().workspace_root / "control", secrets)
+    return control, Authority(Capabilities(secrets), control, settings)
+
+
+def openhands_client(settings: Settings) -> Client | None:
+    key = settings.secrets.openhands_api_key
+    return Client(settings.openhands.url, key.get_secret_value() if key else None) if settings.openhands.url else None
 
 
 def signing_secrets(settings: Settings) -> list[str]:

@@ -1,25 +1,63 @@
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
 
+from evex.core.backend import Backend
+from evex.core.ports import Inbox, Provider
 from evex.service import Service
 from evex.settings import Settings
 from evex.settings.load import load_settings
+from evex.web import admin
+from evex.web.agents import McpEndpoint, completion_hook
+from evex.web.guards import Perimeter, Refusal
+
+
+def create_app(
+    settings: Settings | None = None,
+    *,
+    provider: Provider | None = None,
+    inbox: Inbox | None = None,
+    backends: Mapping[str, Backend] | None = None,
+) -> Starlette:
+    """The ASGI app, for a host that embeds EVEX. The host must run its lifespan.
+
+    `provider` takes the place of OpenHands, and `inbox` reaches Mains if they do not live with that Provider.
+    """
+    return build_app(Service(settings or load_settings(), provider=provider, inbox=inbox, backends=backends))
 
 
 def build_app(service: Service) -> Starlette:
     """One app serves the main port and the admin port. Its lifespan runs the service."""
+    mcp = McpEndpoint(service)
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
-        async with service.running():
+        async with service.running(), mcp.running():
             yield
 
-    return Starlette(routes=[Route("/healthz", lambda request: JSONResponse({"status": "ok"}))], lifespan=lifespan)
+    app = Starlette(
+        routes=[
+            Route("/mcp", mcp),
+            Route("/completion-hook", completion_hook, methods=["POST"]),
+            Route("/capabilities", admin.issue_capability, methods=["POST"]),
+            Route("/capabilities/{main_id}", admin.revoke_capabilities, methods=["DELETE"]),
+            Route("/healthz", admin.healthz),
+            Route("/readyz", admin.readyz),
+            Route("/metrics", admin.metrics),
+        ],
+        middleware=[Middleware(Perimeter, service.settings)],
+        exception_handlers={Refusal: _refuse},
+        lifespan=lifespan,
+    )
+    app.state.service = service
+    return app
 
 
-def create_app(settings: Settings | None = None) -> Starlette:
-    return build_app(Service(settings or load_settings()))
+async def _refuse(request: Request, refusal: Exception) -> Response:
+    assert isinstance(refusal, Refusal)
+    return refusal.response

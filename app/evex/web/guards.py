@@ -1,0 +1,91 @@
+"""What a request must pass before its body is read."""
+
+import hmac
+from urllib.parse import urlsplit
+
+from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from evex.core.capabilities import Capability
+from evex.core.errors import EvexError
+from evex.service import Service
+from evex.settings import Settings
+from evex.system.metrics import REFUSED
+
+PROBES = frozenset({"/healthz", "/readyz"})
+FOR_AGENTS = frozenset({"/mcp", "/completion-hook"})
+
+
+class Refusal(Exception):
+    """An EvexError with the HTTP status that it is sent with."""
+
+    def __init__(self, status: int, error: EvexError) -> None:
+        headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+        self.response = JSONResponse({"error": error.as_json()}, status, headers)
+
+
+class Perimeter:
+    """Keeps each route to its port, and refuses a Host or Origin that is not ours."""
+
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app = app
+        self._admin_port = settings.server.admin_port
+        named = urlsplit(settings.server.url or "").netloc
+        hosts = [
+            "127.0.0.1",
+            "localhost",
+            "[::1]",
+            *settings.server.allowed_hosts,
+            *filter(None, [_without_port(named)]),
+        ]
+        hosts += [f"{host}:*" for host in hosts]
+        origins = [f"{scheme}://{host}" for scheme in ("http", "https") for host in hosts]
+        self._checks = TransportSecurityMiddleware(
+            TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins)
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        # A probe comes by the pod's address, which is not known beforehand.
+        if scope["type"] == "http" and scope["path"] not in PROBES:
+            if refused := await self._checks.validate_request(Request(scope)):
+                error = EvexError("HOST_REFUSED", "The Host or Origin is not EVEX's. Add it to server.allowedHosts.")
+                app = Refusal(refused.status_code, error).response
+            elif self._admin_port and (scope["server"][1] == self._admin_port) == (scope["path"] in FOR_AGENTS):
+                app = Refusal(404, EvexError("WRONG_PORT", "That route is not served on this port.")).response
+        await app(scope, receive, send)
+
+
+def _without_port(netloc: str) -> str:
+    return netloc if netloc.endswith("]") else netloc.rsplit(":", 1)[0]
+
+
+def _bearer(request: HTTPConnection) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def _unauthorized(error: EvexError) -> Refusal:
+    REFUSED.labels(error.code).inc()
+    return Refusal(401, error)
+
+
+async def require_capability(service: Service, request: HTTPConnection) -> Capability:
+    try:
+        return await service.authenticate(_bearer(request))
+    except EvexError as error:
+        raise _unauthorized(error) from None
+
+
+def is_host_token(settings: Settings, candidate: str) -> bool:
+    token = settings.secrets.host_token
+    return token is not None and hmac.compare_digest(candidate.encode(), token.get_secret_value().strip().encode())
+
+
+def require_host(settings: Settings, request: HTTPConnection) -> None:
+    if settings.secrets.host_token is None:
+        raise Refusal(403, EvexError("HOST_TOKEN_UNSET", "This route is off. Set EVEX_HOST_TOKEN to turn it on."))
+    if not is_host_token(settings, _bearer(request)):
+        raise _unauthorized(EvexError("HOST_TOKEN_INVALID", "Send the value of EVEX_HOST_TOKEN as the bearer token."))
