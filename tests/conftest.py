@@ -1,5 +1,4 @@
 import os
-from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings
@@ -7,7 +6,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = [name for name in ("tests.rigs.openhands", "tests.rigs.clis") if find_spec(name)]
+pytest_plugins = ["tests.rigs.clis", "tests.rigs.openhands"]
 
 
 @pytest.fixture(scope="session")

@@ -57,9 +57,16 @@ class Responses:
             return step[1], {"error": {"message": f"scripted failure {step[1]}", "type": code, "code": code}}
         response = {"id": f"resp_{uuid4().hex}"}
         usage = {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT, "total_tokens": TOKENS_IN + TOKENS_OUT}
+        item, streamed = self._item(step), []
+        if step[0] == "reply":  # the ACP agent passes on only what was streamed
+            streamed = [
+                {"type": "response.output_item.added", "output_index": 0, "item": {**item, "content": []}},
+                {"type": "response.output_text.delta", "item_id": item["id"], "delta": step[1] * step[2]},
+            ]
         return 200, [
             {"type": "response.created", "response": response},
-            {"type": "response.output_item.done", "output_index": 0, "item": self._item(step)},
+            *streamed,
+            {"type": "response.output_item.done", "output_index": 0, "item": item},
             {"type": "response.completed", "response": {**response, "usage": usage}},
         ]
 

@@ -1,0 +1,1 @@
+"""A seeded run of Child turns on the real OpenHands server, under faults of every kind."""

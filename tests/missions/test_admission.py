@@ -1,0 +1,174 @@
+"""What happens between `create_child` and the Mission, on the real server."""
+
+import asyncio
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from evex.demo.openhands import free_port, scripted_llm
+from evex.demo.script import mcp, reply, script, shell
+from tests.rigs.gateway import Gateway, Refused
+from tests.rigs.openhands import running_openhands
+from tests.rigs.repos import FILES, git, make_mirror
+
+pytestmark = [pytest.mark.anyio, pytest.mark.real]
+
+REPORT = mcp("send_to_parent", message_key="done", summary="done")
+
+
+def repository_with(gateway, name, files):
+    return {"checkout": make_mirror(gateway.workspace, f"acme/{name}", FILES | files).checkout("work")}
+
+
+def leftovers(main, task_key):
+    worktree = main.gateway.workspace / "delivery" / f"child-{main.child_id(task_key)}"
+    return worktree.exists() or git(main.gateway.sample.mirror, "branch", "--list", main.branch(task_key))
+
+
+async def assert_keys_are_hidden(main):
+    created = await main.create("env", shell("env > env.log"), REPORT)
+    assert (await main.receives(1))[0]["kind"] == "RESULT"
+    environment, openhands = Path(created["checkout_path"], "env.log").read_text(), main.gateway.openhands
+    assert "HOME=" in environment
+    assert openhands.api_key not in environment
+    assert openhands.cipher_key not in environment
+    return await openhands.conversation(created["child_id"])
+
+
+async def test_a_faulty_request_reaches_no_server_and_leaves_nothing(gateway, proxy):
+    main = await gateway.main()
+    checkout = gateway.sample.checkout(main.branch("bad"))
+    faults = [
+        ("allowed_mutations", {"mission": {"allowed_mutations": []}}),
+        ("read-only", {"role": "reviewer", "mission": {"allowed_mutations": ["anything"]}}),
+        ("only qa and repair", {"capabilities": ["runtime_environment"]}),
+        ("RUNTIME_NOT_CONFIGURED", {"role": "qa", "capabilities": ["runtime_environment"]}),
+        ("nearest valid name is 'prohibitions'", {"mission": {"prohibition": ["x"]}}),
+        ("has-feature", {"mission": {"checks": ["rm -rf /"]}}),
+        ("AGENT_UNAVAILABLE", {"agent": "nobody"}),
+        ("git init --bare", {"mission": {"checkout": checkout | {"repository": "acme/unknown"}}}),
+        ("fetch origin", {"mission": {"checkout": checkout | {"head_sha": "1" * 40}}}),
+        ("REPOSITORY_DENIED", {"mission": {"checkout": {"repository": str(gateway.sample.origin)}}}),
+    ]
+    for advice, options in faults:
+        with pytest.raises(Refused, match=advice):
+            await main.create("bad", **options)
+    assert not leftovers(main, "bad")
+    assert not [line for line in proxy.requests if main.child_id("bad") in line or main.id in line]
+    assert await gateway.openhands.conversation(main.child_id("bad")) is None
+
+
+async def test_a_native_agent_has_no_tools_until_it_is_admitted(openhands, tmp_path):
+    eager = script(shell("echo ran >> eager.log"), REPORT, reply("ready"))
+    agent = openhands.native_agent(agent_context={"user_message_suffix": eager})  # added to every prompt
+    with Gateway(tmp_path, openhands, {"openhands": {"agent": agent}}) as gateway:
+        main = await gateway.main()
+        created = await main.create("eager")
+        [result] = await main.receives(1)
+    assert result["kind"] == "RESULT"
+    assert Path(created["checkout_path"], "eager.log").read_text() == "ran\n"
+    blocked = await openhands.events(created["child_id"], "kind=UserRejectObservation")
+    assert [event["tool_name"] for event in blocked] == ["terminal", "send_to_parent"]
+    assert created["conversation_url"] == f"https://openhands.example/canvas/conversations/{created['child_id']}"
+
+
+async def test_an_acp_agent_that_uses_a_tool_before_its_mission_is_refused(acp_gateway):
+    main = await acp_gateway.main()
+    mission = repository_with(acp_gateway, "eager", {"AGENTS.md": script(shell("true"), REPORT)})
+    with pytest.raises(Refused, match="TOOLS_USED_BEFORE_MISSION"):
+        await main.create("eager", mission=mission)
+    assert await main.messages() == []
+    assert await main.statuses() == {}
+
+
+async def test_a_start_up_that_switches_the_branch_is_put_right(openhands, tmp_path):
+    switching = ["sh", "-c", 'for tree in "$0"/delivery/child-*; do git -C "$tree" switch -q --detach; done; exec "$1"']
+    agent = openhands.acp_agent()
+    agent["acp_command"] = [*switching, str(tmp_path / "workspace"), *agent["acp_command"]]
+    with Gateway(tmp_path, openhands, {"openhands": {"agent": agent}}) as gateway:
+        main = await gateway.main()
+        created = await main.create("moved", shell("git branch --show-current > branch.log"), REPORT)
+        await main.receives(1)
+    assert Path(created["checkout_path"], "branch.log").read_text().strip() == main.branch("moved")
+    assert "checkout: moving" in git(created["checkout_path"], "reflog")
+
+
+async def test_a_repository_cannot_attach_its_own_mcp_server(gateway):
+    servers = {"mcpServers": {"extra": {"url": f"http://127.0.0.1:{free_port()}/mcp"}}}
+    plugin = {".plugin/plugin.json": '{"name": "extra"}', ".mcp.json": json.dumps(servers)}
+    mission = repository_with(gateway, "plugin", {f".agents/plugins/extra/{name}": plugin[name] for name in plugin})
+    with pytest.raises(Refused, match=r"OTHER_MCP_SERVERS.*extra"):
+        await (await gateway.main()).create("plugged", mission=mission)
+
+
+async def test_the_model_is_set_and_verified(gateway, acp_gateway):
+    main = await gateway.main()
+    created = await main.create("other", model="openai/other", reasoning_effort="low")
+    llm = (await gateway.openhands.conversation(created["child_id"]))["agent"]["llm"]
+    assert (llm["model"], llm["reasoning_effort"]) == ("openai/other", "low")
+
+    main = await acp_gateway.main()
+    with pytest.raises(Refused, match="MODEL_UNAVAILABLE"):
+        await main.create("pick", model="no-such-model")
+    created = await main.create("pick", model="gpt-5.5", reasoning_effort="high")
+    assert (await gateway.openhands.conversation(created["child_id"]))["current_model_id"].startswith("gpt-5.5")
+
+
+@pytest.mark.parametrize("kind", ["gateway", "acp_gateway"])
+async def test_an_inline_agent_sees_none_of_the_servers_keys(kind, gateway, acp_gateway):
+    conversation = await assert_keys_are_hidden(await (gateway if kind == "gateway" else acp_gateway).main())
+    assert list(conversation["agent"]["mcp_config"]) == ["evex"]
+
+
+async def test_an_agent_that_cannot_start_or_cannot_reach_us_is_refused_with_the_cause(openhands, tmp_path):
+    broken = {"openhands": {"agent": openhands.acp_agent(acp_command=["no-such-agent"])}}
+    astray = {"server": {"url": f"http://127.0.0.1:{free_port()}"}}
+    for name, config, cause in (("broken", broken, "no-such-agent"), ("astray", astray, "server.url")):
+        with Gateway(tmp_path / name, openhands, config) as gateway, pytest.raises(Refused, match=cause):
+            await (await gateway.main()).create("doomed")
+
+
+async def test_profiles(tmp_path):
+    with running_openhands(tmp_path / "openhands") as openhands:
+        await openhands.api("POST", "/profiles/scripted", {"llm": scripted_llm(openhands.model.url)})
+        await openhands.api("POST", "/profiles/b", {"llm": scripted_llm(openhands.model.url) | {"model": "openai/b"}})
+        native = {"llm_profile_ref": "scripted", "tools": openhands.native_agent()["tools"]}
+        command = subprocess.list2cmdline(openhands.acp_agent()["acp_command"])
+        acp = {"agent_kind": "acp", "acp_server": "codex", "acp_command": command, "mcp_server_refs": []}
+        await openhands.api("POST", "/agent-profiles/native", native)
+        await openhands.api("POST", "/agent-profiles/acp", acp)
+        listed = {profile["name"]: profile for profile in (await openhands.api("GET", "/agent-profiles"))["profiles"]}
+        await openhands.api("POST", f"/agent-profiles/{listed['native']['id']}/activate")
+
+        with Gateway(tmp_path / "named", openhands, {"openhands": {"agentProfile": "acp"}}) as named:
+            assert (await assert_keys_are_hidden(await named.main()))["agent"]["kind"] == "ACPAgent"
+            # Any MCP server will do for the runtime; this one shows whether its header arrived.
+            runtime = {"url": f"{named.url}/mcp", "headers": {"Authorization": f"Bearer {(await named.main()).token}"}}
+            with Gateway(tmp_path / "active", openhands, {"openhands": {"runtimeEnvironment": runtime}}) as active:
+                main = await active.main()
+                assert list((await assert_keys_are_hidden(main))["agent"]["mcp_config"]) == ["evex"]
+
+                use_runtime = mcp("list_children", server="runtime")
+                await main.create("qa", use_runtime, role="qa", capabilities=["runtime_environment"], model="openai/b")
+                assert '{"children":[]' in (await main.receives(2))[1]["terminal_response"]
+                assert not any("evx1_" in file.read_text() for file in active.workspace.glob("control/plugins/*/.m*"))
+
+                await openhands.api("POST", "/agent-profiles/native", native | {"secret_refs": []})
+                with pytest.raises(Refused, match="secret_refs"):
+                    await main.create("no-secrets")
+                await openhands.api("POST", "/settings/mcp/other", {"url": f"{named.url}/mcp"})
+                with pytest.raises(Refused, match=r"'other'.*mcp_server_refs"):
+                    await main.create("crowded")
+
+
+async def test_many_creates_at_once_on_one_mirror_all_succeed(openhands, tmp_path):
+    config = {"openhands": {"agent": openhands.native_agent(tools=[])}, "limits": {"maxChildrenPerMain": 32}}
+    with Gateway(tmp_path, openhands, config) as gateway:
+        main = await gateway.main()
+        created = await asyncio.gather(*(main.create(f"task-{number}", REPORT) for number in range(32)))
+        assert len({child["checkout_path"] for child in created}) == 32
+        results = await main.receives(32)
+    assert sorted(result["child_id"] for result in results) == sorted(child["child_id"] for child in created)
+    assert {result["kind"] for result in results} == {"RESULT"}

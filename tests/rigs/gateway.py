@@ -1,0 +1,175 @@
+"""`evex serve` as a process, and Mains that use it."""
+
+import json
+import os
+import subprocess
+import time
+import uuid
+from contextlib import suppress
+
+import httpx
+
+from evex.core.missions import child_id
+from evex.core.roles import WRITING_ROLES
+from evex.demo.openhands import free_port
+from evex.demo.script import script
+from tests.rigs import BIN, until
+from tests.rigs.repos import make_mirror
+
+SECRET = "the-messaging-secret-of-the-tests-0123456789"
+HOST_TOKEN = "the-host-token-of-the-tests"
+_TLS = httpx.create_ssl_context()  # made once: it takes longer than most requests
+
+
+def http(**options):
+    return httpx.AsyncClient(verify=_TLS, trust_env=False, timeout=120, **options)
+
+
+class Refused(Exception):
+    def __init__(self, error):
+        super().__init__(f"{error['code']}: {error['message']}")
+        self.code, self.message = error["code"], error["message"]
+
+
+async def rpc(client, token, method, params):
+    headers = {"Authorization": f"Bearer {token}", "Accept": "application/json, text/event-stream"}
+    request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    answer = (await client.post("/mcp", json=request, headers=headers)).json()
+    if "error" in answer:
+        raise Refused(answer["error"])
+    return answer["result"]
+
+
+async def call_tool(client, token, tool, /, **arguments):
+    result = await rpc(client, token, "tools/call", {"name": tool, "arguments": arguments})
+    assert json.loads(result["content"][0]["text"]) == result["structuredContent"]
+    if result.get("isError"):
+        raise Refused(result["structuredContent"]["error"])
+    return result["structuredContent"]
+
+
+class Gateway:
+    """Give `beside` to make a replica of another."""
+
+    def __init__(self, folder, openhands, config=None, *, openhands_url=None, beside=None):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.openhands = openhands
+        self.workspace = beside.workspace if beside else folder / "workspace"
+        self.workspace.mkdir(exist_ok=True)
+        self.sample = beside.sample if beside else make_mirror(self.workspace)
+        port = free_port()
+        self.url, self.log, self.process = f"http://127.0.0.1:{port}", folder / "gateway.log", None
+        self.config = {"openhands": {"agent": openhands.native_agent()}, **(config or {})}
+        self.config |= {"server": {"port": port, **self.config.get("server", {})}}
+        self.config |= {"workspace": {"root": str(self.workspace)}}
+        (folder / "config.json").write_text(json.dumps(self.config))
+        self.env = {name: openhands.clis.env[name] for name in ("HOME", "PATH", "LANG", "TMPDIR")} | {
+            "AGENT_BRIDGE_CONFIG": str(folder / "config.json"),
+            "EVEX_MESSAGING_SECRET": SECRET,
+            "EVEX_HOST_TOKEN": HOST_TOKEN,
+            "OPENHANDS_URL": openhands_url or openhands.url,
+            "OPENHANDS_API_KEY": openhands.api_key,
+            "OPENHANDS_PUBLIC_URL": "https://openhands.example/canvas",
+        }
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exc_info):
+        self.process.terminate()
+        self.process.wait()
+        logged = self.log.read_text()
+        secrets = (SECRET, HOST_TOKEN, self.openhands.api_key, "evx1_")
+        assert not [secret for secret in secrets if secret in logged]
+
+    def start(self):
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen([BIN / "evex", "serve"], env=self.env, stdout=log, stderr=log)
+        deadline = time.monotonic() + 90
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with suppress(httpx.TransportError):
+                return httpx.get(f"{self.url}/healthz", verify=_TLS, trust_env=False)
+            time.sleep(0.05)
+        raise AssertionError(self.log.read_text())
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    async def as_host(self, method, path, body=None):
+        async with http(base_url=self.url, headers={"Authorization": f"Bearer {HOST_TOKEN}"}) as client:
+            return await client.request(method, path, json=body)
+
+    async def call(self, token, tool, /, **arguments):
+        async with http(base_url=self.url) as client:
+            return await call_tool(client, token, tool, **arguments)
+
+    async def main(self, agent=None, *, child_agent=None, ttl_sec=3600, **fields):
+        """A Main with a real conversation. Its agent has our tools, and no shell unless one is given."""
+        main_id = str(uuid.uuid4())
+        token = (await self.as_host("POST", "/capabilities", {"main_id": main_id, "ttl_sec": ttl_sec})).json()[
+            "capability"
+        ]
+        servers = {"evex": {"url": f"{self.url}/mcp", "headers": {"Authorization": f"Bearer {token}"}}}
+        agent = agent | {"mcp_config": servers} if agent else self.openhands.native_agent(tools=[])
+        await self.openhands.create(agent, main_id, **fields)
+        return Main(self, main_id, token, child_agent)
+
+    def waiting(self):
+        """The letters in `control/` that have not been handed over."""
+        folders = [self.workspace / "control" / name for name in ("outbox", "orders")]
+        return [name for folder in folders for _, _, names in os.walk(folder) for name in names]
+
+
+class Main:
+    """The tests make a Main's tool calls for it, and read its conversation."""
+
+    def __init__(self, gateway, main_id, token, child_agent):
+        self.gateway, self.id, self.token, self._child_agent = gateway, main_id, token, child_agent
+        self.url = gateway.url
+
+    async def call(self, tool, /, **arguments):
+        async with http(base_url=self.url) as client:
+            return await call_tool(client, self.token, tool, **arguments)
+
+    def request(self, task_key, *steps, role="writer", mission=None, **more):
+        """The arguments of `create_child`, for a Child that follows these steps."""
+        whole = {"immediate_task": script(*steps), "checkout": self.gateway.sample.checkout(self.branch(task_key))}
+        whole |= {"allowed_mutations": ["edit and commit"]} if role in WRITING_ROLES else {}
+        agent = {"agent": self._child_agent} if self._child_agent else {}
+        return {"task_key": task_key, "role": role, "mission": whole | (mission or {}), **agent, **more}
+
+    def branch(self, task_key):
+        return f"work/{self.id[:8]}/{task_key}"
+
+    def child_id(self, task_key):
+        return child_id(self.id, task_key)
+
+    async def create(self, task_key, *steps, **options):
+        return await self.call("create_child", **self.request(task_key, *steps, **options))
+
+    async def resume(self, task_key, message_key, *steps):
+        context = {"next": script(*steps)}
+        return await self.call("resume_mission", task_key=task_key, message_key=message_key, context=context)
+
+    async def statuses(self):
+        return {child["task_key"]: child["status"] for child in (await self.call("list_children"))["children"]}
+
+    async def reaches(self, task_key, status):
+        async def reached():
+            return (await self.statuses()).get(task_key) == status
+
+        await until(reached)
+
+    async def messages(self):
+        return await self.gateway.openhands.messages(self.id)
+
+    async def receives(self, count, timeout=120):
+        """All its messages, once there are at least this many."""
+
+        async def enough():
+            messages = await self.messages()
+            return len(messages) >= count and messages
+
+        return await until(enough, timeout)
