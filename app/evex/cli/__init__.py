@@ -8,6 +8,7 @@ import typer
 
 from evex.cli import commands
 from evex.core.errors import EvexError
+from mcp_bridge.errors import Fault
 
 
 def main() -> None:
@@ -19,5 +20,5 @@ def main() -> None:
         app.command(name)(import_module(f"{commands.__name__}.{name}").command)
     try:
         app(prog_name="evex")
-    except EvexError as error:
+    except (EvexError, Fault) as error:
         sys.exit(f"evex: {error}")

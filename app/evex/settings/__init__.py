@@ -11,6 +11,7 @@ from evex.settings.local import LocalLimits, LocalSettings
 from evex.settings.secrets import Secrets
 from evex.settings.server import Server
 from evex.settings.workspace import Check, Workspace
+from mcp_bridge.address import Address
 
 
 class Limits(MissionLimits, LocalLimits):
@@ -42,6 +43,12 @@ class Settings(LocalSettings):
     def workspace_root(self) -> Path:
         default = Path("/home/openhands/workspace") if self.openhands.url else user_data_path("evex")
         return self.workspace.root or default
+
+    @property
+    def address(self) -> Address | None:
+        """Where shims find the service. With only the OpenHands path there is no socket unless one is named."""
+        state_dir, socket = self.state_dir if self.allowed_roots else None, self.server.socket
+        return Address(state_dir and str(state_dir), socket and str(socket)) if state_dir or socket else None
 
     def with_sources(self, *, secrets: Secrets, file: Path | None = None) -> "Settings":
         settings = self.model_copy()

@@ -7,7 +7,7 @@ class Server(Section):
     host: str = "127.0.0.1"
     """The address to listen on."""
     port: int = Field(3101, ge=0, le=65535)
-    """The port to listen on; 0 picks a free one."""
+    """The port to listen on; 0 picks a free one, as does a daemon that a shim started if this is unset."""
     url: str | None = Field(None, pattern=r"^https?://[^/\s]+")
     """The address at which agents reach EVEX. By default, loopback at `port`."""
     admin_port: int | None = Field(None, ge=1, le=65535)
@@ -15,4 +15,6 @@ class Server(Section):
     allowed_hosts: tuple[str, ...] = ()
     """Host names to answer to, besides loopback and the one in `url`."""
     socket: AbsolutePath | None = None
-    """The Unix socket that the shim connects to."""
+    """The Unix socket that the shim connects to. By default in `stateDir`; without the local path, none."""
+    idle_exit_sec: float = Field(600, gt=0)
+    """How long a daemon that a shim started stays up with no host and no work."""

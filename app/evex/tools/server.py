@@ -10,6 +10,7 @@ from typing import Any
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
+from mcp.shared.exceptions import MCPError
 
 from evex.core.errors import EvexError
 from evex.core.model import Json
@@ -27,6 +28,10 @@ def mcp_server(
     """`identify` is asked on every request, so authority that ends is lost at once, even on an open connection."""
 
     async def list_tools(context: Context, params: object) -> types.ListToolsResult:
+        try:
+            caller = await identify(context)
+        except EvexError as error:
+            raise MCPError(code=types.INVALID_REQUEST, message=str(error), data=error.as_json()) from None
         return types.ListToolsResult(
             tools=[
                 types.Tool(
@@ -35,7 +40,7 @@ def mcp_server(
                     input_schema=tool.input_schema,
                     annotations=types.ToolAnnotations(read_only_hint=True) if tool.read_only else None,
                 )
-                for tool in table.visible_to(await identify(context))
+                for tool in table.visible_to(caller)
             ]
         )
 

@@ -1,0 +1,50 @@
+"""Requests that only an `evex` command can make. They are no tools: no host lists them, and no model can call them."""
+
+import os
+from collections.abc import Awaitable, Callable
+from importlib.metadata import version
+
+import mcp_types as types
+
+from evex.core.errors import EvexError
+from evex.core.model import Json
+from evex.tools.server import Context
+from evex.web.connection import Peer
+from evex.web.daemon import Daemon
+
+Operation = Callable[[Daemon, Json], Awaitable[Json]]
+
+
+async def _describe(daemon: Daemon, arguments: Json) -> Json:
+    board = daemon.board
+    await board.reloader.refresh()
+    return {
+        "pid": os.getpid(),
+        "version": version("evex-gateway"),
+        "url": board.service.url,
+        "hosts": sum(not connection.peer.operator for connection in board.connections),
+        "busy": board.service.busy,
+        "restart_pending": daemon.restart_pending,
+        "config_fault": board.reloader.fault and board.reloader.fault.message,
+    }
+
+
+OPERATIONS: dict[str, Operation] = {"describe": _describe}
+
+
+class _Request(types.RequestParams):
+    name: str
+    arguments: Json
+
+
+def offer_operations(daemon: Daemon) -> None:
+    async def operate(context: Context, request: _Request) -> Json:
+        peer: Peer = context.lifespan_context
+        try:
+            if not (peer.operator and request.name in OPERATIONS):
+                raise EvexError("OPERATION_NOT_ALLOWED", "That is for the `evex` command. Ask the user to run it.")
+            return {"structuredContent": await OPERATIONS[request.name](daemon, request.arguments)}
+        except EvexError as error:
+            return {"isError": True, "structuredContent": {"error": error.as_json()}}
+
+    daemon.board.for_hosts.add_request_handler("evex/operate", _Request, operate)

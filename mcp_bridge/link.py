@@ -1,0 +1,114 @@
+"""One authenticated connection to the daemon."""
+
+import os
+import socket
+import sys
+import time
+
+from mcp_bridge import Json, handshake
+from mcp_bridge.address import Address, locate, not_configured
+from mcp_bridge.config import Source
+from mcp_bridge.errors import Fault
+from mcp_bridge.framing import READ_BYTES, BadFrame, Framing, dump, intact, parse
+
+CONNECT_SEC = 45  # below the shortest time-out that a host is known to have
+
+
+class Link:
+    def __init__(self, end: socket.socket) -> None:
+        self.socket = end
+        self._framing = Framing()
+
+    def send(self, frame: bytes) -> None:
+        self.socket.sendall(frame + b"\n")
+
+    def receive(self) -> list[bytes | BadFrame]:
+        """Wait for more bytes and return the frames that they complete."""
+        if not (data := self.socket.recv(READ_BYTES)):
+            raise ConnectionResetError
+        return self._framing.feed(data)
+
+    def exchange(self, message: Json) -> Json:
+        """One step of the handshake."""
+        self.send(dump(message))
+        while not (frames := self.receive()):
+            pass
+        reply = parse(intact(frames[0]))
+        if isinstance(error := reply.get("error"), dict):
+            raise Fault(str(error.get("code")), str(error.get("message")))
+        return reply
+
+
+class Dialer:
+    """Connects as one caller, as often as it takes, and starts the daemon if none runs."""
+
+    def __init__(self, config: str | os.PathLike[str] | None, *, start: bool = True, **traits: bool) -> None:
+        self._config = config
+        self._start = start
+        self._capability = os.environ.get("EVEX_CAPABILITY", "").strip()
+        self._introduction: Json = {"connection_id": os.urandom(16).hex(), **traits}
+        # Said only until the first connection: a shim from before an upgrade must not bring the old release back.
+        self._release: Json = {"build": handshake.build(), "python": sys.executable}
+
+    def connect(self) -> Link:
+        source = Source(self._config)
+        address = locate(source)
+        if not (key_file := address.holder_key if self._capability else address.host_key):
+            raise not_configured(source)
+        deadline, launch = time.monotonic() + CONNECT_SEC, None
+        while time.monotonic() < deadline:
+            try:
+                return self._shake_hands(address, key_file, source)
+            except (ConnectionResetError, BrokenPipeError):
+                launch = None  # the daemon is making way for another
+            except (FileNotFoundError, ConnectionRefusedError):
+                if not (self._start and address.state_dir):
+                    raise Fault(
+                        "DAEMON_NOT_RUNNING", f"Nothing listens on {address.socket}. Start `evex serve` and try again."
+                    ) from None
+                from mcp_bridge.launch import Launch
+
+                launch = launch or Launch(source, address)
+                launch.advance()
+            except TimeoutError:
+                break
+            except OSError as error:
+                raise Fault(
+                    "SOCKET_UNAVAILABLE",
+                    f"Cannot use {error.filename or address.socket}: {error.strerror or error}. "
+                    "Only the user who runs EVEX can, and not from inside an agent's sandbox.",
+                ) from None
+            time.sleep(0.01)
+        raise Fault(
+            "DAEMON_UNRESPONSIVE",
+            f"{address.owner() or 'The daemon'} did not answer in {CONNECT_SEC} s. See its log, or end that process.",
+        )
+
+    def _shake_hands(self, address: Address, key_file: str, source: Source) -> Link:
+        link = Link(address.connect())
+        try:
+            link.socket.settimeout(CONNECT_SEC)
+            hello = handshake.hello(handshake.HOLDER if self._capability else source.identity)
+            challenge = link.exchange(hello)
+            with open(key_file, "rb") as key:
+                if os.fstat(key.fileno()).st_uid != os.getuid():
+                    raise Fault("WRONG_USER", f"{key_file} belongs to another user. Run as the user who runs EVEX.")
+                proof = handshake.answer(key.read().strip(), hello, challenge)
+            link.exchange({**proof, **self._introduction, **self._authority()})
+            link.socket.settimeout(None)
+        except BaseException:
+            link.socket.close()
+            raise
+        self._release = {}
+        return link
+
+    def _authority(self) -> Json:
+        if self._capability:
+            return {"capability": self._capability}
+        try:
+            cwd = os.getcwd()
+        except FileNotFoundError:
+            cwd = "/"
+        # Variables can narrow the settings, so the daemon must not have been started without them.
+        variables = {name: text for name, text in os.environ.items() if name.startswith(("EVEX_", "AGENT_BRIDGE_"))}
+        return {"cwd": cwd, "variables": variables, **self._release}

@@ -1,0 +1,78 @@
+"""Carries messages between a host's pipes and the daemon."""
+
+import os
+import select
+import signal
+import sys
+
+from mcp_bridge import Json
+from mcp_bridge.channel import Channel
+from mcp_bridge.errors import Fault
+from mcp_bridge.framing import READ_BYTES, BadFrame, Framing, dump, intact, parse
+from mcp_bridge.link import Dialer
+
+_STDIN, _STDOUT = 0, 1
+_LINGER_SEC = 2
+
+
+class Relay:
+    def __init__(self, dialer: Dialer) -> None:
+        self._framing = Framing(detect=True)
+        self._channel = Channel(dialer, self._write, self._report)
+        self._faulted = False
+
+    def run(self) -> int:
+        """Serve until the host leaves, and return the exit code."""
+        # Hosts take their leave in three ways: these two, and closing stdin.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, signal.default_int_handler)
+        try:
+            self._relay()
+            if not self._channel.pending:
+                self._channel.say_goodbye()
+            self._linger()
+        except KeyboardInterrupt:
+            self._channel.say_goodbye()
+        except BrokenPipeError:
+            pass
+        return int(self._faulted and not self._channel.link)
+
+    def _relay(self) -> None:
+        while True:
+            link = self._channel.link
+            ready, _, _ = select.select([link.socket, _STDIN] if link else [_STDIN], [], [])
+            # The daemon first: a request must not be written to a connection that is known to be dead.
+            if link and link.socket in ready:
+                self._channel.receive()
+            elif data := os.read(_STDIN, READ_BYTES):
+                for frame in self._framing.feed(data):
+                    self._forward(frame)
+            else:
+                return
+
+    def _linger(self) -> None:
+        """A script may close stdin straight after its last request."""
+        while self._channel.pending and (link := self._channel.link):
+            if not select.select([link.socket], [], [], _LINGER_SEC)[0]:
+                return
+            self._channel.receive()
+
+    def _forward(self, frame: bytes | BadFrame) -> None:
+        try:
+            message = parse(frame := intact(frame))
+        except BadFrame as bad:
+            self._write(reply := bad.reply(), dump(reply))
+        else:
+            self._channel.send(message, frame.replace(b"\n", b" "))  # in valid JSON a newline is only white space
+
+    def _write(self, message: Json, frame: bytes) -> None:
+        rest = memoryview(self._framing.encode(frame))
+        while rest:
+            try:
+                rest = rest[os.write(_STDOUT, rest) :]
+            except BlockingIOError:  # some hosts hand over a non-blocking pipe
+                select.select([], [_STDOUT], [])
+
+    def _report(self, fault: Fault) -> None:
+        self._faulted = True
+        print(f"agent-bridge: {fault}", file=sys.stderr, flush=True)
