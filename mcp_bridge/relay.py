@@ -40,9 +40,9 @@ class Relay:
     def _relay(self) -> None:
         while True:
             link = self._channel.link
-            ready, _, _ = select.select([link.socket, _STDIN] if link else [_STDIN], [], [])
+            ready, _, _ = select.select([link.socket.fileno(), _STDIN] if link else [_STDIN], [], [])
             # The daemon first: a request must not be written to a connection that is known to be dead.
-            if link and link.socket in ready:
+            if link and link.socket.fileno() in ready:
                 self._channel.receive()
             elif data := os.read(_STDIN, READ_BYTES):
                 for frame in self._framing.feed(data):

@@ -47,8 +47,9 @@ class Settings(LocalSettings):
     @property
     def address(self) -> Address | None:
         """Where shims find the service. With only the OpenHands path there is no socket unless one is named."""
-        state_dir, socket = self.state_dir if self.allowed_roots else None, self.server.socket
-        return Address(state_dir and str(state_dir), socket and str(socket)) if state_dir or socket else None
+        state_dir = str(self.state_dir) if self.allowed_roots else None
+        socket = str(self.server.socket) if self.server.socket else None
+        return Address(state_dir, socket) if state_dir or socket else None
 
     def with_sources(self, *, secrets: Secrets, file: Path | None = None) -> "Settings":
         settings = self.model_copy()

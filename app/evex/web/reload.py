@@ -47,7 +47,9 @@ class Reloader:
         first = self._first
         self.needs_restart = _fixed_at_start(new) != _fixed_at_start(first)
         if self.needs_restart:  # the rest applies at once, because it may narrow something
-            kept = {"server", "state_dir", "workspace", "openhands"} | (set() if first.allowed_roots else {"allowed_roots"})
+            kept = {"server", "state_dir", "workspace", "openhands"} | (
+                set() if first.allowed_roots else {"allowed_roots"}
+            )
             new = new.model_copy(update={name: getattr(first, name) for name in kept})
             new = new.with_sources(secrets=first.secrets, file=first.file)
         if new != self._service.settings:

@@ -1,0 +1,171 @@
+"""The real shim and daemon, and a bare MCP host that shows every byte."""
+
+import json
+import os
+import re
+import select
+import subprocess
+import time
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import psutil
+import pytest
+from mcp import Client, StdioServerParameters
+
+from tests.rigs import BIN
+
+INITIALIZE = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+
+
+def eventually(condition, timeout=90):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {timeout} s"
+        time.sleep(0.02)
+    return value
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Host:
+    def __init__(self, argv, env, cwd):
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(argv, env=env, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0)
+        self.notifications = []
+        self._ids = count(1)
+        self._unread = b""
+
+    def write(self, data):
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self.process.stdin.write(rest) :]
+
+    def send(self, **message):
+        self.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+    def ask(self, method, params=None):
+        self.send(id=(request_id := next(self._ids)), method=method, params=params or {})
+        return request_id
+
+    def read(self):
+        while b"\n" not in self._unread:
+            assert select.select([self.process.stdout], [], [], 120)[0], "no answer"
+            assert (data := self.process.stdout.read(2**16)), self.process.stderr.read()
+            self._unread += data
+        line, _, self._unread = self._unread.partition(b"\n")
+        return json.loads(line)
+
+    def reply(self, request_id):
+        while "method" in (message := self.read()):
+            self.notifications.append(message)
+        assert message["id"] == request_id, message
+        return message
+
+    def request(self, method, params=None):
+        return self.reply(self.ask(method, params))
+
+    def initialize(self):
+        assert "result" in (reply := self.request("initialize", INITIALIZE)), reply
+        self.send(method="notifications/initialized")
+        return self
+
+    def tools(self):
+        return {tool["name"] for tool in self.request("tools/list")["result"]["tools"]}
+
+    def start_call(self, tool, /, **arguments):
+        return self.ask("tools/call", {"name": tool, "arguments": arguments, "_meta": {"progressToken": tool}})
+
+    def result(self, request_id):
+        return self.reply(request_id)["result"]["structuredContent"]
+
+    def call(self, tool, /, **arguments):
+        return self.result(self.start_call(tool, **arguments))
+
+    def leave(self):
+        """Close stdin, as a host does, and return the exit code and what went to stderr."""
+        _, errors = self.process.communicate(timeout=60)
+        return self.process.returncode, errors.decode()
+
+
+class Bridge:
+    """A home folder with a config and a project. Leaving it ends whatever it started."""
+
+    def __init__(self, home):
+        self.home = home
+        self.state = home / ".agent-bridge"
+        self.config = self.state / "config.json"
+        self.project = home / "project"
+        self.env = {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
+        self._processes = []
+        self.state.mkdir(mode=0o700, exist_ok=True)
+        self.project.mkdir(exist_ok=True)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        for process in self._processes:
+            with process:
+                process.kill()
+        for lock in self.home.rglob("daemon.lock"):
+            if daemon := self.daemon(lock.parent):
+                with suppress(psutil.NoSuchProcess):
+                    daemon.terminate()
+                eventually(lambda daemon=daemon: is_gone(daemon))
+
+    def configure(self, **values):
+        self.config.write_text(json.dumps({"allowedRoots": [str(self.project)], **values}))
+        return self
+
+    def host(self, *argv, cwd=None, **env):
+        host = Host(argv or [BIN / "agent-bridge"], {**self.env, **env}, cwd or self.project)
+        self._processes.append(host.process)
+        return host
+
+    def client(self, **options):
+        """The SDK's own client, through the shim."""
+        shim = StdioServerParameters(command=str(BIN / "agent-bridge"), env=self.env, cwd=self.project)
+        return Client(shim, **options)
+
+    def start(self, *arguments, **env):
+        """Start an `evex` command."""
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        argv = [BIN / "evex", *map(str, arguments)]
+        process = subprocess.Popen(argv, env={**self.env, **env}, cwd=self.project, text=True, **pipes)
+        self._processes.append(process)
+        return process
+
+    def run(self, *arguments, stdin="", **env):
+        process = self.start(*arguments, **env)
+        stdout, stderr = process.communicate(stdin, timeout=180)
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+    def daemon(self, state=None):
+        """The process that holds the lock, if any does."""
+        lock = (state or self.state) / "daemon.lock"
+        with suppress(FileNotFoundError, psutil.Error):
+            if found := re.search(r"\d+", lock.read_text()):
+                process = psutil.Process(int(found[0]))
+                return process if str(lock) in [file.path for file in process.open_files()] else None
+        return None
+
+    def events(self):
+        """What the daemon has logged."""
+        lines = (self.state / "daemon.log").read_text().splitlines()
+        return [json.loads(line) for line in lines if line.startswith("{")]
+
+    def starts(self):
+        return sum(event["event"] == "serving" for event in self.events())
+
+
+@pytest.fixture
+def bridge(own_environment):
+    with Bridge(Path.home()) as rig:
+        yield rig.configure()
