@@ -1,0 +1,67 @@
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evex.cli.options import AsJson, Config
+from evex.cli.output import print_json
+from evex.cli.setup.edits import Edit, Journal
+from evex.cli.setup.plan import make_plan
+from mcp_bridge.config import DEFAULT_FILE, Source
+
+
+def command(
+    root: Annotated[list[Path] | None, typer.Option(help="A folder that agents may work in. Repeatable.")] = None,
+    host: Annotated[
+        list[str] | None, typer.Option(help="Register only with claude, codex, gemini or desktop. Repeatable.")
+    ] = None,
+    enable: Annotated[list[str] | None, typer.Option(help="Turn an agent on, such as gemini. Repeatable.")] = None,
+    apply: Annotated[bool, typer.Option("--apply", help="Do it without asking.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Take back everything that setup has changed.")] = False,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the agent CLIs, write the config and register EVEX with your MCP hosts."""
+    # It holds copies of the hosts' files, so it lies where agents cannot read, and never beside a config elsewhere.
+    journal = Journal(Path(DEFAULT_FILE).expanduser().with_name("setup-journal.json"))
+    if undo:
+        files = list(map(str, journal.files))
+        journal.undo()
+        if as_json:
+            print_json({"restored": files})
+        else:
+            print("\n".join(f"Restored {file}" for file in files) or "Setup has changed nothing.")
+        return
+
+    plan = make_plan(Path(Source(config).file or DEFAULT_FILE).expanduser(), root or [], host or [], enable or [])
+    if not as_json:
+        for change in plan.changes:
+            print(f"{'Change' if change.file.exists() else 'Create'} {change.file}")
+            print("\n".join(f"  {key} = {json.dumps(new, ensure_ascii=False)}" for key, new in _shown(change.edits)))
+        print(*plan.notes, sep="\n")
+        apply = apply or bool(plan.changes and sys.stdin.isatty() and typer.confirm("Apply?"))
+    for change in plan.changes if apply else ():
+        journal.apply(change)
+    if as_json:
+        changes = [{"file": str(change.file), "set": dict(_shown(change.edits))} for change in plan.changes]
+        print_json({"applied": apply, "changes": changes, "notes": plan.notes})
+    elif not plan.changes:
+        print("Everything is set up already.")
+    elif apply:
+        print("Done. Restart your hosts, then run `evex doctor`. To take it back, run `evex setup --undo`.")
+    else:
+        print("Nothing was changed. To go ahead, add --apply.")
+
+
+def _shown(edits: list[Edit]) -> list[tuple[str, object]]:
+    """Only the values that change. What the user had there before may hold a secret."""
+    shown: list[tuple[str, object]] = []
+    for edit in edits:
+        if isinstance(edit.new, dict):
+            old = edit.old if isinstance(edit.old, dict) else {}
+            shown += _shown([Edit((*edit.keys, key), old.get(key), new) for key, new in edit.new.items()])
+        elif edit.new != edit.old:
+            shown.append((".".join(edit.keys), edit.new))
+    return shown
