@@ -64,7 +64,11 @@ def test_the_plan_changes_nothing_and_undo_restores_every_byte(home, capsys):
     settings = load_settings()
     assert settings.allowed_roots == (home / "my códe",)
     assert (settings.agents.codex.bin, settings.agents.gemini.enabled) == (f"{home}/bin/codex", False)
-    entry = {"command": str(BIN / "agent-bridge"), "args": ["--config", str(settings.file)], "env": {"PATH": f"{home}/bin"}}
+    entry = {
+        "command": str(BIN / "agent-bridge"),
+        "args": ["--config", str(settings.file)],
+        "env": {"PATH": f"{home}/bin"},
+    }
     for name, text in FILES.items():
         assert values(home / name)["mcp_servers" if name == CODEX else "mcpServers"]["evex"] == entry
         assert is_subsequence(text.encode(), (home / name).read_bytes())
@@ -119,7 +123,9 @@ def test_a_broken_host_file_stops_everything(home):
     assert snapshot(home) == before
 
 
-@pytest.mark.parametrize("text", ["", 'mcp_servers = {a = {command = "x"}}', 'mcp_servers.a.command = "x"', "[tui]\nx = 1"])
+@pytest.mark.parametrize(
+    "text", ["", 'mcp_servers = {a = {command = "x"}}', 'mcp_servers.a.command = "x"', "[tui]\nx = 1"]
+)
 def test_every_way_to_write_a_toml_table(home, text):
     (home / CODEX).write_text(text)
     setup(root=[home], host=["codex"], apply=True)

@@ -9,7 +9,19 @@ from mcp_bridge.framing import BadFrame, Framing, parse
 
 messages = st.lists(st.dictionaries(st.text(max_size=5), st.text(max_size=20), max_size=3), max_size=5)
 fragments = st.sampled_from(
-    [b"Content-Length:", b"content-type: a", b" 2", b"99", b"-1", b"\r\n", b"\n", b"{}", b'{"id":1,', b"\xff", b"x" * 50]
+    [
+        b"Content-Length:",
+        b"content-type: a",
+        b" 2",
+        b"99",
+        b"-1",
+        b"\r\n",
+        b"\n",
+        b"{}",
+        b'{"id":1,',
+        b"\xff",
+        b"x" * 50,
+    ]
 )
 
 

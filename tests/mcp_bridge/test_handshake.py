@@ -7,7 +7,9 @@ from mcp_bridge.errors import Fault
 
 KEY = b"k" * 32
 values = st.none() | st.booleans() | st.integers() | st.lists(st.none()) | st.text(st.characters(), max_size=64)
-noise = st.fixed_dictionaries({}, optional={"proof": values, "nonce": values | st.just("\ud800" * 48), "config": values})
+noise = st.fixed_dictionaries(
+    {}, optional={"proof": values, "nonce": values | st.just("\ud800" * 48), "config": values}
+)
 
 
 def opening():

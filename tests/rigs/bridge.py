@@ -57,7 +57,8 @@ class Host:
     def read(self):
         while b"\n" not in self._unread:
             assert select.select([self.process.stdout], [], [], 120)[0], "no answer"
-            assert (data := self.process.stdout.read(2**16)), self.process.stderr.read()
+            data = self.process.stdout.read(2**16)
+            assert data, self.process.stderr.read()
             self._unread += data
         line, _, self._unread = self._unread.partition(b"\n")
         return json.loads(line)

@@ -32,7 +32,10 @@ def test_a_file_loads_as_editors_save_it(encoding):
     ("content", "named"),
     [
         (b'{\n"stateDir": "/a",\n}', "line 3"),
-        (b'{"policy": {"sandboxCeiling": "read-only", "sandboxCeiling": "full-access"}}', "'sandboxCeiling' appears twice"),
+        (
+            b'{"policy": {"sandboxCeiling": "read-only", "sandboxCeiling": "full-access"}}',
+            "'sandboxCeiling' appears twice",
+        ),
         ('{\n"stateDir": "/é"}'.encode("cp1252"), "Line 2 .* UTF-8"),
         (b"", "line 1"),
         (b"[]", "one JSON object"),

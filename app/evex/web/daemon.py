@@ -1,5 +1,6 @@
 """The life of the serving process: whom it lets in, and when it ends or makes way for another."""
 
+import asyncio
 import logging
 import os
 import sys
@@ -11,6 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from evex.core.errors import EvexError, describe_faults
 from evex.core.model import Json
 from evex.settings.load import setting_path
+from evex.system.trees import descends_from_turn
 from evex.tools.caller import Host
 from evex.web.connection import Peer, Switchboard
 from mcp_bridge import handshake
@@ -29,7 +31,15 @@ class Introduction(BaseModel):
     build: str | None = None
     python: str | None = None
     operator: bool = False
-    whole_project: bool = False
+
+
+def refuse_delegated(process: int) -> None:
+    if process and descends_from_turn(process):
+        raise EvexError(
+            "DELEGATED_PROCESS",
+            "This process was started by a delegated agent, which may neither delegate nor act as the user. "
+            "Do the work yourself, and say in your answer what you could not do.",
+        )
 
 
 class Daemon:
@@ -76,11 +86,12 @@ class Daemon:
             await self.board.service.authenticate(said.capability)
             peer = Peer(token=said.capability)
         else:
-            await self._refuse_descendants(process)
+            await asyncio.to_thread(refuse_delegated, process)
             self._check_config(hello["config"], said.variables)
             if self.background and said.build and said.python:
                 self._upgrade = None if said.build == self._build else said.python
-            peer = Peer(host=Host(cwd=said.cwd, connection_id=said.connection_id), operator=said.operator)
+            host = Host(cwd=said.cwd, connection_id=said.connection_id, pid=process or None, terminal=said.operator)
+            peer = Peer(host=host, operator=said.operator)
         self.review()
         if self.board.closing:
             return None
@@ -91,9 +102,6 @@ class Daemon:
                 "Restart the host once running turns have ended, or restart `evex serve`.",
             )
         return peer
-
-    async def _refuse_descendants(self, process: int) -> None:
-        pass
 
     def _check_config(self, identity: str, variables: dict[str, str]) -> None:
         if identity != self._source.identity:

@@ -8,6 +8,8 @@ import mcp_types as types
 
 from evex.core.errors import EvexError
 from evex.core.model import Json
+from evex.service.diagnostics import overview
+from evex.service.local import Local
 from evex.tools.server import Context
 from evex.web.connection import Peer
 from evex.web.daemon import Daemon
@@ -29,7 +31,22 @@ async def _describe(daemon: Daemon, arguments: Json) -> Json:
     }
 
 
-OPERATIONS: dict[str, Operation] = {"describe": _describe}
+async def _status(daemon: Daemon, arguments: Json) -> Json:
+    service = daemon.board.service
+    return {"daemon": await _describe(daemon, arguments), **await overview(service.settings, _local(daemon))}
+
+
+async def _probe_agents(daemon: Daemon, arguments: Json) -> Json:
+    return {"agents": await _local(daemon).sessions.agents.probe()}
+
+
+def _local(daemon: Daemon) -> Local:
+    if not (local := daemon.board.service.local):
+        raise EvexError("NOT_CONFIGURED", "The local path is off. Run `evex setup --root DIR`.")
+    return local
+
+
+OPERATIONS: dict[str, Operation] = {"describe": _describe, "status": _status, "probe_agents": _probe_agents}
 
 
 class _Request(types.RequestParams):

@@ -17,7 +17,7 @@ from evex.settings import Settings
 from evex.system.tasks import Background
 from evex.web.app import build_app
 from evex.web.connection import Switchboard
-from evex.web.daemon import Daemon
+from evex.web.daemon import Daemon, refuse_delegated
 from evex.web.operations import offer_operations
 from evex.web.reload import Reloader
 from evex.web.socket import Listener
@@ -40,6 +40,8 @@ class _Http(uvicorn.Server):
 
 def take_lock(settings: Settings, inherited: int | None, *, stdio: bool = False) -> int | None:
     """Become the one process that owns the state folder and the socket, if there is either."""
+    if settings.allowed_roots:
+        refuse_delegated(os.getpid())
     address = settings.address
     if inherited is not None:
         os.set_inheritable(inherited, False)
@@ -69,7 +71,7 @@ async def serve(settings: Settings, *, background: bool = False, stdio: bool = F
         service.url = _own_url(ports[0])
     address: Address | None = None if stdio else settings.address
     listener = Listener(address) if address else None
-    board = Switchboard(service, Reloader(service))
+    board = Switchboard(service, Reloader(service), shared=not stdio)
     daemon = Daemon(board, background=background)
     offer_operations(daemon)
     app = build_app(service)

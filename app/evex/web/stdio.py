@@ -10,7 +10,8 @@ from pathlib import Path
 
 from evex.tools.caller import Host
 from evex.web.connection import Peer, Switchboard
-from mcp_bridge.framing import READ_BYTES, BadFrame, Framing
+from mcp_bridge.framing import READ_BYTES, BadFrame, Framing, dump, notification
+from mcp_bridge.handshake import GOODBYE
 
 _LINGER_SEC = 2
 
@@ -31,10 +32,12 @@ async def serve_stdio(board: Switchboard, token: str) -> None:
         while data := await chunks.get():
             for frame in framing.feed(data):
                 yield frame
+        if not any(connection.unanswered for connection in board.connections):
+            yield dump(notification(GOODBYE))
         # A script may close stdin straight after its last request.
         await board.settle(_LINGER_SEC, lambda connection: connection.unanswered)
 
-    peer = Peer(token=token) if token else Peer(host=Host(cwd=Path.cwd()))
+    peer = Peer(token=token) if token else Peer(host=Host(cwd=Path.cwd(), pid=os.getpid()))
     await board.serve(peer, frames(), lambda frame: writer.submit(write, framing.encode(frame)))
     await asyncio.to_thread(writer.shutdown)
 

@@ -24,7 +24,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Find the agent CLIs, write the config and register EVEX with your MCP hosts."""
-    # It holds copies of the hosts' files, so it lies where agents cannot read, and never beside a config elsewhere.
+    # It holds copies of the hosts' files, so it never lies beside a config elsewhere, as in a repository.
     journal = Journal(Path(DEFAULT_FILE).expanduser().with_name("setup-journal.json"))
     if undo:
         files = list(map(str, journal.files))

@@ -1,0 +1,74 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evex.cli.client import Client
+from evex.cli.news import UNFINISHED, print_turn, replies, with_whole_output
+from evex.cli.options import AsJson, Config
+from evex.cli.output import print_json, print_progress
+from mcp_bridge import Json
+from mcp_bridge.errors import Fault
+
+
+def command(
+    agent: Annotated[str, typer.Argument(help="codex, claude or gemini.")],
+    prompt: Annotated[str, typer.Argument(help="The task, or - to read it from stdin.")] = "-",
+    session: Annotated[str | None, typer.Option(help="Continue this session, or hand it to this agent.")] = None,
+    cwd: Annotated[Path | None, typer.Option(help="Where the agent works. By default, here.")] = None,
+    sandbox: Annotated[str | None, typer.Option(help="read-only, workspace-write or full-access.")] = None,
+    model: Annotated[str | None, typer.Option(help="The agent's model.")] = None,
+    timeout: Annotated[int | None, typer.Option(help="How many seconds the turn may run.")] = None,
+    key: Annotated[str | None, typer.Option(help="An idempotency key: the same one starts no second turn.")] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Print the session's id and leave it running.")] = False,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give a task to an agent and print its answer. Exits 1 unless the turn completes."""
+    prompt = _read_prompt() if prompt == "-" else prompt
+    with Client(config, progress=print_progress) as client:
+        turn = client.call(
+            "delegate_task",
+            agent=agent,
+            prompt=prompt,
+            session_id=session,
+            # Always named: from outside the roots, a tool would fall back to defaults.cwd and surprise a person.
+            cwd=str(cwd) if cwd else None if session else ".",
+            sandbox=sandbox,
+            model=model,
+            timeout_sec=timeout,
+            idempotency_key=key,
+            wait_sec=0,
+        )
+        if not detach:
+            turn = with_whole_output(client, _follow(client, turn))
+        if as_json:
+            print_json(turn)
+        elif detach:
+            print(turn["session_id"], flush=True)
+        else:
+            print_turn(turn)
+    raise typer.Exit(0 if turn["status"] in ("completed", *UNFINISHED) else 1)
+
+
+def _read_prompt() -> str:
+    if sys.stdin.isatty():
+        print_progress("Type the task, then press Ctrl-D.")
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise Fault("INVALID_ARGUMENTS", f"Byte {error.start} of the prompt is not UTF-8. Save it as UTF-8.") from None
+
+
+def _follow(client: Client, turn: Json) -> Json:
+    session = turn["session_id"]
+    try:
+        news = replies(client, [session])
+        while turn["status"] in UNFINISHED:
+            reply = next(news)
+            turn = next((message for message in reply["messages"] if message.get("turn") == turn["turn"]), turn)
+    except KeyboardInterrupt:
+        print_progress(f"\nThe turn goes on. Run `evex wait {session}` or `evex cancel {session}`.")
+        raise
+    return {key: value for key, value in turn.items() if key not in ("id", "kind")}
