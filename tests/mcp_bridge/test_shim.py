@@ -37,7 +37,7 @@ def warm(tmp_path_factory):
 async def test_the_sdk_client_works_in_both_eras(warm, mode):
     async with warm.client(mode=mode) as client:
         assert client.protocol_version == ("2025-11-25" if mode == "legacy" else "2026-07-28")
-        assert "evex wait" in client.instructions
+        assert f"{BIN}/evex wait --config" in client.instructions
         assert "get_creator_status" in [tool.name for tool in (await client.list_tools()).tools]
         assert (await client.call_tool("get_creator_status")).structured_content["health_checked"] is False
 

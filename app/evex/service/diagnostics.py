@@ -1,4 +1,4 @@
-"""The tools with which a host asks how EVEX itself is doing. They show paths, and never a setting's or a secret's value."""
+"""The tools with which a host asks how EVEX itself is doing. They show paths, and no secret."""
 
 import asyncio
 import sys
@@ -39,7 +39,10 @@ def diagnostic_tools(local: Local, settings: CurrentSettings) -> list[Tool[Any]]
 async def overview(settings: Settings, local: Local) -> Json:
     """Starts no process and makes no request."""
     store = local.sessions.store
-    recent = [session.as_json() for session in await store.sessions(limit=_RECENT_SESSIONS, offset=0)]
+    recent = [
+        {**session.as_json(), "status": (await store.turn(session.id, session.turns - 1)).status}
+        for session in await store.sessions(limit=_RECENT_SESSIONS, offset=0)
+    ]
     return {
         **_report(settings, await asyncio.to_thread(list, local_findings(settings))),
         "health_checked": False,

@@ -66,9 +66,10 @@ def _follow(client: Client, turn: Json) -> Json:
     try:
         news = replies(client, [session])
         while turn["status"] in UNFINISHED:
-            reply = next(news)
-            turn = next((message for message in reply["messages"] if message.get("turn") == turn["turn"]), turn)
+            next(news)  # it may be of an earlier turn
+            page = client.call("get_session", session_id=session, from_turn=turn["turn"], max_chars_per_turn=100_000)
+            turn = page["session"]["turns"][0]
     except KeyboardInterrupt:
         print_progress(f"\nThe turn goes on. Run `evex wait {session}` or `evex cancel {session}`.")
         raise
-    return {key: value for key, value in turn.items() if key not in ("id", "kind")}
+    return {key: value for key, value in turn.items() if not key.startswith("prompt")}

@@ -1,0 +1,53 @@
+import io
+import json
+import signal
+
+import pytest
+
+from evex.cli.output import print_untrusted
+from evex.demo.script import fail, reply, script, wait_for
+from tests.rigs.bridge import eventually
+
+
+def test_an_agents_text_cannot_drive_a_terminal():
+    terminal, pipe = io.StringIO(), io.StringIO()
+    terminal.isatty = lambda: True
+    for stream in (terminal, pipe):
+        print_untrusted("é\x1b[2J\u202e\n", stream)
+    assert (terminal.getvalue(), pipe.getvalue()) == ("é\\x1b[2J\\u202e\n", "é\x1b[2J\u202e\n")
+
+
+@pytest.mark.real
+def test_delegate_wait_cancel_and_status(bridge, clis):
+    bridge.configure(**clis.config(bridge.project))
+    long = bridge.run("delegate", "codex", stdin="\ufeff" + script(reply("긴 답 ", times=20_000)))
+    assert (long.returncode, long.stdout.strip()) == (0, ("긴 답 " * 20_000).strip())
+    assert long.stderr.count("\n") > 1  # progress, then the outcome
+    failed = bridge.run("delegate", "codex", script(fail(404)), "--json")
+    assert (failed.returncode, json.loads(failed.stdout)["status"]) == (1, "failed")
+    outside = bridge.run("delegate", "codex", "hello", "--cwd", "/")
+    assert outside.returncode == 1
+    assert outside.stderr.startswith("evex: ")
+
+    interrupted = bridge.start("delegate", "codex", script(wait_for(bridge.home / "never")))
+    host = bridge.host().initialize()
+    assert interrupted.stderr.readline()
+    interrupted.send_signal(signal.SIGINT)
+    session = host.call("list_sessions")["sessions"][0]["session_id"]
+    assert f"evex cancel {session}" in interrupted.communicate()[1]
+    eventually(lambda: f"{session}  running" in bridge.run("status").stdout)
+    assert bridge.run("wait", session, "--timeout", "0").returncode == 124
+    assert "canceled" in bridge.run("cancel", session).stdout
+    assert json.loads(bridge.run("status", session, "--json").stdout)["turns"][0]["status"] == "canceled"
+
+
+@pytest.mark.real
+def test_wait_wakes_a_host_and_takes_nothing_from_it(bridge, clis):
+    bridge.configure(**clis.config(bridge.project))
+    host = bridge.host().initialize()
+    waiting = bridge.start("wait", "--json", PYTHONPROFILEIMPORTTIME="1")  # before there is anything to wait for
+    host.call("delegate_task", agent="codex", prompt=script(reply("news")), wait_sec=0)
+    output, imports = waiting.communicate(timeout=90)
+    assert (waiting.returncode, json.loads(output)["messages"][0]["output"]) == (0, "news")
+    assert not {"mcp", "uvicorn", "starlette"} & set(imports.split())
+    assert host.call("wait")["messages"][0]["output"] == "news"
