@@ -42,11 +42,11 @@ class Link:
 class Dialer:
     """Connects as one caller, as often as it takes, and starts the daemon if none runs."""
 
-    def __init__(self, config: str | os.PathLike[str] | None, *, start: bool = True, operator: bool = False) -> None:
+    def __init__(self, config: str | os.PathLike[str] | None, *, start: bool = True, **traits: bool) -> None:
         self._config = config
         self._start = start
         self._capability = os.environ.get("EVEX_CAPABILITY", "").strip()
-        self._introduction: Json = {"connection_id": os.urandom(16).hex(), "operator": operator}
+        self._introduction: Json = {"connection_id": os.urandom(16).hex(), **traits}
         # Said only until the first connection: a shim from before an upgrade must not bring the old release back.
         self._release: Json = {"build": handshake.build(), "python": sys.executable}
 

@@ -36,10 +36,18 @@ def test_the_local_path(bridge, clis):
     agents["codex"]["extraEnv"] = {"TOKEN": SECRET}
     bridge.configure(agents=agents, allowedRoots=[str(bridge.home)])
     (bridge.home / ".claude.json").write_text('{"mcpServers": {"evex": {"command": "/gone/agent-bridge"}}}')
-    (bridge.home / ".codex/config.toml").write_text('[mcp_servers.evex]\ncommand = "sh"\nargs = ["--config", "/b.json"]')
+    (bridge.home / ".codex/config.toml").write_text(
+        '[mcp_servers.evex]\ncommand = "sh"\nargs = ["--config", "/b.json"]'
+    )
     host = bridge.host().initialize()
     done = subprocess.run([BIN / "agent-bridge", "--doctor", "--json"], env=bridge.env, capture_output=True, text=True)
-    expected = {"agent codex": "ok", "agent claude": "fault", "root": "warning", "host claude": "fault", "host codex": "warning"}
+    expected = {
+        "agent codex": "ok",
+        "agent claude": "fault",
+        "root": "warning",
+        "host claude": "fault",
+        "host codex": "warning",
+    }
     assert done.returncode == 1
     assert expected.items() <= statuses(json.loads(done.stdout)["findings"]).items()
     assert f"Process {bridge.daemon().pid}" in done.stdout

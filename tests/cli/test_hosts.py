@@ -14,7 +14,9 @@ pytestmark = pytest.mark.real
 @pytest.fixture
 def registered(bridge, clis):
     """Setup finds the programs itself. The config that it starts from only points them at the model."""
-    agents = {name: {key: agent[key] for key in agent.keys() - {"bin", "enabled"}} for name, agent in clis.agents.items()}
+    agents = {
+        name: {key: agent[key] for key in agent.keys() - {"bin", "enabled"}} for name, agent in clis.agents.items()
+    }
     bridge.config.write_text(json.dumps({"agents": agents}))
     done = bridge.run("setup", "--root", bridge.project, "--enable", "gemini", "--apply")
     assert done.returncode == 0, done.stderr
@@ -56,7 +58,14 @@ def test_claude_delegates_to_codex_continues_and_hands_over_to_gemini(registered
 
 
 def test_headless_codex_starts_the_daemon_and_delegates_to_claude(registered, clis):
-    codex = ["codex", "exec", "--skip-git-repo-check", "-c", 'mcp_servers.evex.default_tools_approval_mode="approve"', "-"]
+    codex = [
+        "codex",
+        "exec",
+        "--skip-git-repo-check",
+        "-c",
+        'mcp_servers.evex.default_tools_approval_mode="approve"',
+        "-",
+    ]
     assert registered.daemon() is None
     task = mcp("delegate_task", agent="claude", prompt=script(reply("from claude")), wait_sec=200)
     assert "from claude" in ask(registered, clis, codex, task)

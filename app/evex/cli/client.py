@@ -24,8 +24,9 @@ class Client:
         *,
         progress: Callable[[str], None] = lambda text: None,
         start: bool = True,
+        whole_project: bool = False,
     ) -> None:
-        self._channel = Channel(Dialer(config, start=start, operator=True), self._note)
+        self._channel = Channel(Dialer(config, start=start, operator=True, whole_project=whole_project), self._note)
         self._progress = progress
         self._ids = itertools.count()
         self._reply: Json = {}

@@ -12,7 +12,6 @@ from mcp_bridge.errors import Fault
 
 UNFINISHED = ("queued", "running")
 _CALL_SEC = 45
-_QUIET_SEC = 0.5
 
 
 def replies(client: Client, ids: Sequence[str], seconds: float = math.inf) -> Iterator[Json]:
@@ -28,8 +27,6 @@ def replies(client: Client, ids: Sequence[str], seconds: float = math.inf) -> It
         yield reply
         if time.monotonic() >= deadline:
             return
-        if not (reply["messages"] or reply["pending"]):
-            time.sleep(_QUIET_SEC)  # `wait` returns at once while nothing is under way
 
 
 def with_whole_output(client: Client, turn: Json) -> Json:

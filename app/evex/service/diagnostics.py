@@ -31,7 +31,9 @@ def diagnostic_tools(local: Local, settings: CurrentSettings) -> list[Tool[Any]]
 
     tool = partial(Tool[Any], arguments=NoArguments, toolset="diagnostics", read_only=True)
     return [
-        tool(name="get_creator_status", description="Show EVEX's state and recent work. Starts nothing.", handler=status),
+        tool(
+            name="get_creator_status", description="Show EVEX's state and recent work. Starts nothing.", handler=status
+        ),
         tool(name="diagnose_install", description="Check EVEX and each agent, and name the fixes.", handler=diagnose),
     ]
 

@@ -20,7 +20,8 @@ def command(
 ) -> None:
     """Block until a session, Child or workboard has news, and print it."""
     # A host that runs this in the background would pay for every line of progress, so only a person gets them.
-    with Client(config, progress=print_progress if sys.stderr.isatty() else lambda text: None) as client:
+    progress = print_progress if sys.stderr.isatty() else lambda text: None
+    with Client(config, progress=progress, whole_project=True) as client:
         for reply in replies(client, ids or (), math.inf if timeout is None else timeout):
             if done := bool(reply["messages"] or (ids and not reply["pending"])):
                 break

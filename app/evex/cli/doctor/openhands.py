@@ -6,6 +6,7 @@ import tempfile
 from contextlib import aclosing
 from pathlib import Path
 
+import anyio
 import httpx
 
 from evex.core.capabilities import signer
@@ -56,12 +57,14 @@ async def _workspace(client: Client, root: Path) -> Finding:
     try:
         folder = await asyncio.to_thread(tempfile.TemporaryDirectory, prefix=".doctor-", dir=root)
     except OSError as error:
-        return Finding("workspace", "fault", f"Cannot write in {root}: {error.strerror}. Mount it, or set workspace.root.")
+        return Finding(
+            "workspace", "fault", f"Cannot write in {root}: {error.strerror}. Mount it, or set workspace.root."
+        )
     with folder:
-        ours, theirs, word = Path(folder.name, "ours"), Path(folder.name, "theirs"), secrets.token_hex(8)
-        ours.write_text(word)
+        ours, theirs, word = anyio.Path(folder.name, "ours"), anyio.Path(folder.name, "theirs"), secrets.token_hex(8)
+        await ours.write_text(word)
         await run_check(client, ["cp", str(ours), str(theirs)], Path("/"), _COMMAND_SEC)
-        if theirs.exists() and theirs.read_text() == word:
+        if await theirs.exists() and await theirs.read_text() == word:
             return Finding("workspace", "ok", f"{root} is shared with OpenHands.")
     fix = "Mount one volume at that path in both, and run both as one user."
     return Finding("workspace", "fault", f"OpenHands cannot read and write our files in {root}. {fix}")
