@@ -22,7 +22,7 @@ def test_delegate_wait_cancel_and_status(bridge, clis):
     bridge.configure(**clis.config(bridge.project))
     long = bridge.run("delegate", "codex", stdin="\ufeff" + script(reply("긴 답 ", times=20_000)))
     assert (long.returncode, long.stdout.strip()) == (0, ("긴 답 " * 20_000).strip())
-    assert long.stderr.count("\n") > 1  # progress, then the outcome
+    assert "긴 답" in long.stderr  # as progress
     failed = bridge.run("delegate", "codex", script(fail(404)), "--json")
     assert (failed.returncode, json.loads(failed.stdout)["status"]) == (1, "failed")
     outside = bridge.run("delegate", "codex", "hello", "--cwd", "/")

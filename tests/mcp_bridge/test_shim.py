@@ -6,8 +6,6 @@ import shutil
 import socket
 import stat
 import subprocess
-import sys
-import venv
 from pathlib import Path
 
 import pytest
@@ -17,7 +15,7 @@ from mcp_bridge.address import Address
 from mcp_bridge.errors import Fault
 from mcp_bridge.framing import MAX_FRAME_BYTES
 from mcp_bridge.link import Link
-from tests.rigs import BIN, PROJECT
+from tests.rigs import BIN
 from tests.rigs.bridge import INITIALIZE, Bridge, eventually, is_gone
 
 pytestmark = pytest.mark.slow
@@ -156,22 +154,6 @@ def test_a_start_up_fault_is_readable_and_the_same_shim_recovers(bridge):
     bridge.configure()
     with socket.create_server(("127.0.0.1", 3101)):  # the default port
         assert "get_creator_status" in host.initialize().tools()
-
-
-def test_an_upgrade_takes_over_and_older_shims_follow(bridge):
-    release = bridge.home / "release"
-    venv.create(release, symlinks=True)
-    [packages] = release.glob("lib/*/site-packages")
-    shutil.copytree(PROJECT / "mcp_bridge", packages / "mcp_bridge")
-    (packages / "rest.pth").write_text("\n".join(sys.path))
-    python = str(release / "bin/python")
-
-    old = bridge.host().initialize()
-    assert bridge.daemon().cmdline()[0] != python
-    bridge.host(python, "-m", "mcp_bridge").initialize()
-    assert bridge.daemon().cmdline()[0] == python
-    assert "get_creator_status" in old.tools()
-    assert (bridge.daemon().cmdline()[0], bridge.starts()) == (python, 2)
 
 
 def test_a_bundle_whose_settings_changed_gets_a_new_daemon(bridge):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import select
+import shutil
 import subprocess
 import time
 from contextlib import suppress
@@ -15,6 +16,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.rigs import BIN
+from tests.rigs.clis import CLI_BIN
 
 INITIALIZE = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 
@@ -103,7 +105,8 @@ class Bridge:
         self.state = home / ".agent-bridge"
         self.config = self.state / "config.json"
         self.project = home / "project"
-        self.env = {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
+        path = os.pathsep.join([str(CLI_BIN), os.path.dirname(shutil.which("node")), os.defpath])
+        self.env = {"HOME": str(home), "PATH": path, "LANG": "C.UTF-8"}
         self._processes = []
         self.state.mkdir(mode=0o700, exist_ok=True)
         self.project.mkdir(exist_ok=True)

@@ -2,16 +2,18 @@
 
 import json
 import shlex
+import shutil
 import socket
 import sys
 import uuid
+import venv
 
 import httpx
 import pytest
 
 from evex import main_capability_token
 from evex.demo.script import reply, script, shell, wait_for
-from tests.rigs import BIN
+from tests.rigs import BIN, PROJECT
 from tests.rigs.bridge import INITIALIZE, eventually, is_gone
 
 pytestmark = pytest.mark.real
@@ -74,6 +76,24 @@ def test_edits_apply_in_place_or_once_drained_and_a_broken_one_stops_no_work(bri
     eventually(lambda: bridge.starts() == 2)
     assert host.call("get_creator_status")["sessions"]["turns"] == 1
     assert httpx.get(f"http://127.0.0.1:{port}/healthz").is_success
+
+
+def test_an_upgrade_takes_over_once_drained_and_older_shims_follow(bridge, configure):
+    release = bridge.home / "release"
+    venv.create(release, symlinks=True)
+    [packages] = release.glob("lib/*/site-packages")
+    shutil.copytree(PROJECT / "mcp_bridge", packages / "mcp_bridge")
+    (packages / "rest.pth").write_text("\n".join(sys.path))
+    python = str(release / "bin/python")
+
+    old = configure().host().initialize()
+    old.call("delegate_task", **held(bridge.home / "gate"), wait_sec=0)
+    assert "delegate_task" in bridge.host(python, "-m", "mcp_bridge").initialize().tools()
+    assert bridge.daemon().cmdline()[0] != python
+    (bridge.home / "gate").touch()
+    eventually(lambda: bridge.starts() == 2)
+    assert old.call("wait")["messages"][0]["output"] == "at last"
+    assert (bridge.daemon().cmdline()[0], bridge.starts()) == (python, 2)
 
 
 def test_a_turn_outlives_its_host_and_keeps_the_daemon_up(bridge, configure):

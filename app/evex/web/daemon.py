@@ -91,7 +91,9 @@ class Daemon:
             self._check_config(hello["config"], said.variables)
             if self.background and said.build and said.python:
                 self._upgrade = None if said.build == self._build else said.python
-            host = Host(cwd=said.cwd, connection_id=said.connection_id, pid=process or None, whole_project=said.whole_project)
+            host = Host(
+                cwd=said.cwd, connection_id=said.connection_id, pid=process or None, whole_project=said.whole_project
+            )
             peer = Peer(host=host, operator=said.operator)
         self.review()
         if self.board.closing:

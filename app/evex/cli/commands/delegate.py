@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from evex.cli.client import Client
-from evex.cli.news import UNFINISHED, print_turn, replies, with_whole_output
+from evex.cli.news import UNFINISHED, headline, print_turn, replies, with_whole_output
 from evex.cli.options import AsJson, Config
 from evex.cli.output import print_json, print_progress
 from mcp_bridge import Json
@@ -64,6 +64,8 @@ def _read_prompt() -> str:
 def _follow(client: Client, turn: Json) -> Json:
     session = turn["session_id"]
     try:
+        if turn["status"] in UNFINISHED:
+            print_progress(headline(turn))
         news = replies(client, [session])
         while turn["status"] in UNFINISHED:
             next(news)  # it may be of an earlier turn
