@@ -1,5 +1,4 @@
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -105,6 +104,4 @@ def test_the_example_loads_and_shows_every_key():
                 yield from missing(value, f"{path}{field.alias}.")
 
     example = PROJECT / "config.example.json"
-    for root in json.loads(example.read_text())["allowedRoots"]:
-        os.makedirs(os.path.expanduser(root))
     assert list(missing(load_settings(example))) == []

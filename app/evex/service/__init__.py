@@ -10,6 +10,7 @@ from evex.core.capabilities import Capability
 from evex.core.errors import EvexError
 from evex.core.ports import Inbox, Provider
 from evex.providers.openhands.provider import OpenHands
+from evex.service.diagnostics import diagnostic_tools
 from evex.service.keys import open_control, openhands_client
 from evex.service.local import Local
 from evex.service.missions import Gateway
@@ -54,7 +55,8 @@ class Service:
             remote_inbox=inbox,
         )
         self.missions = gateway.missions
-        self.tools = ToolTable([*(self.local.tools if self.local else []), *gateway.tools], current)
+        local_tools = [*self.local.tools, *diagnostic_tools(self.local, current)] if self.local else []
+        self.tools = ToolTable([*local_tools, *gateway.tools], current)
 
     async def authenticate(self, token: str) -> Capability:
         """The capability that a bearer token holds, if it is in force now."""

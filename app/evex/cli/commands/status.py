@@ -7,6 +7,7 @@ from evex.cli.news import headline
 from evex.cli.options import AsJson, Config
 from evex.cli.output import print_json, print_untrusted
 from mcp_bridge import Json
+from mcp_bridge.errors import Fault
 
 
 def command(
@@ -14,13 +15,20 @@ def command(
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the daemon and recent sessions, or one session."""
+    """Show the daemon, recent sessions and this project's Children, or one session."""
     with Client(config) as client:
-        report = _session(client, session) if session else client.operate("status")
+        report = _session(client, session) if session else client.operate("status") | _children(client)
     if as_json:
         print_json(report)
     else:
         print_untrusted("\n".join(_turn_lines(report) if session else _overview_lines(report)))
+
+
+def _children(client: Client) -> Json:
+    try:
+        return {"children": client.call("list_children")["children"]}
+    except Fault:  # this directory is in no project, or Missions are off
+        return {"children": []}
 
 
 def _session(client: Client, session: str) -> Json:
@@ -46,4 +54,9 @@ def _overview_lines(report: Json) -> list[str]:
         f"Agents: {', '.join(report['configured_backends']) or 'none'}",
         f"Turns running: {sessions['running']}; queued: {sessions['queued']}; sessions: {sessions['sessions']}",
         *(f"{each['session_id']}  {each['status']:11}  {each['title'][:60]}" for each in sessions["recent"]),
+        *(["Children of this project:"] if report["children"] else []),
+        *(
+            f"{each['child_id']}  {each['status']:11}  {each['task_key']} ({each['role']})"
+            for each in report["children"]
+        ),
     ]

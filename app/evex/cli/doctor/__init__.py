@@ -39,8 +39,7 @@ def examine(config: Path | None) -> Iterator[Finding]:
         yield from agent_findings(daemon.get("agents") or asyncio.run(Agents(lambda: settings).probe()))
         if settings.file:
             yield from (_registration(host, settings) for host in known_hosts() if host.installed)
-    if settings.openhands.url:
-        yield from asyncio.run(openhands_findings(settings, daemon.get("url")))
+    yield from asyncio.run(openhands_findings(settings, daemon.get("url")))
 
 
 def _ask_daemon(config: Path | None) -> tuple[Finding, Json]:

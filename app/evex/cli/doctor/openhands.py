@@ -9,12 +9,13 @@ from pathlib import Path
 import anyio
 import httpx
 
-from evex.core.capabilities import signer
+from evex.core.capabilities import Capabilities
 from evex.core.errors import EvexError
 from evex.providers.openhands.checks import run_check
 from evex.providers.openhands.client import Client
 from evex.providers.openhands.launch import choose_profile
 from evex.service.findings import Finding
+from evex.service.keys import openhands_client, signing_secrets
 from evex.settings import Settings
 
 _COMMAND_SEC = 20
@@ -23,9 +24,10 @@ _FETCH = "import sys, urllib.request as u; u.build_opener(u.ProxyHandler({})).op
 
 
 async def openhands_findings(settings: Settings, running_at: str | None) -> list[Finding]:
+    if not (client := openhands_client(settings)):
+        return []
     findings = [_secret(settings)]
-    key = settings.secrets.openhands_api_key
-    async with aclosing(Client(settings.openhands.url or "", key.get_secret_value() if key else None)) as client:
+    async with aclosing(client):
         try:
             await client.get("/api/conversations/search?limit=1")  # unlike /ready, this tries the key
             findings.append(Finding("openhands", "ok", "It answers and accepts the key."))
@@ -42,13 +44,11 @@ async def openhands_findings(settings: Settings, running_at: str | None) -> list
 
 
 def _secret(settings: Settings) -> Finding:
-    if secret := settings.secrets.messaging_secret:
-        try:
-            signer([secret.get_secret_value()], "doctor")
-        except EvexError as error:
-            return Finding("secret", "fault", error.message)
-    elif not settings.allowed_roots:
-        return Finding("secret", "fault", "EVEX_MESSAGING_SECRET is not set. Make one with `openssl rand -hex 32`.")
+    try:
+        if settings.secrets.messaging_secret or not settings.allowed_roots:  # else the daemon makes its own
+            Capabilities(signing_secrets(settings))
+    except EvexError as error:
+        return Finding("secret", "fault", error.message)
     return Finding("secret", "ok", "Capabilities can be signed.")
 
 
