@@ -1,16 +1,20 @@
 """What happens between `create_child` and the Mission, on the real server."""
 
 import asyncio
+import itertools
 import json
 import subprocess
 from pathlib import Path
 
+import httpx
 import pytest
 
 from evex.demo.openhands import free_port, scripted_llm
 from evex.demo.script import mcp, reply, script, shell
+from tests.rigs import until
 from tests.rigs.gateway import Gateway, Refused
 from tests.rigs.openhands import running_openhands
+from tests.rigs.proxy import Proxy
 from tests.rigs.repos import FILES, git, make_mirror
 
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
@@ -172,3 +176,27 @@ async def test_many_creates_at_once_on_one_mirror_all_succeed(openhands, tmp_pat
         results = await main.receives(32)
     assert sorted(result["child_id"] for result in results) == sorted(child["child_id"] for child in created)
     assert {result["kind"] for result in results} == {"RESULT"}
+
+
+async def test_a_crash_at_any_step_of_a_create_gives_one_mission(openhands, tmp_path):
+    config = {"openhands": {"agent": openhands.native_agent(tools=[])}}
+    with Proxy(openhands.url) as proxy, Gateway(tmp_path, openhands, config, openhands_url=proxy.url) as gateway:
+        main = await gateway.main()
+        steps = ["create", "post the check", "run the check", "post the Mission", "run the Mission"]
+        for number, step in enumerate(steps):
+            posts = itertools.count()
+            proxy.on_request = lambda line, posts=posts, number=number: (
+                line.startswith("POST") and main.id not in line and next(posts) == number and gateway.kill()
+            )
+            request = main.request(f"step-{number}", REPORT)
+            with pytest.raises(httpx.TransportError):
+                await main.call("create_child", **request)
+            gateway.start()
+            assert (await main.call("create_child", **request))["created"] is False, step
+            await main.reaches(request["task_key"], "finished")
+            assert [message["kind"] for message in await openhands.messages(main.child_id(f"step-{number}"))] == [
+                "MISSION"
+            ]
+        await until(lambda: not gateway.waiting())
+        messages = await main.receives(len(steps))
+    assert [message["task_key"] for message in messages] == [f"step-{number}" for number in range(len(steps))]

@@ -22,6 +22,7 @@ class Proxy(socketserver.ThreadingTCPServer):
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.requests = []
         self.open = set()
+        self.on_request = lambda line: None  # called before the request is passed on
         self.cut_after = None  # given a request line, says whether to hang up on the sender once it is passed on
 
     def __enter__(self):
@@ -71,6 +72,7 @@ class _Relay(socketserver.BaseRequestHandler):
                 while data := client.recv(1 << 20):
                     if request := _REQUEST.match(data):
                         proxy.requests.append(line := request[1].decode())
+                        proxy.on_request(line)
                     cut = data.endswith(b"}") and proxy.cut_after and proxy.cut_after(line)
                     if cut:
                         _hang_up(client)

@@ -14,6 +14,8 @@ from evex.core.missions import Child, ChildRequest, Main
 from evex.core.wakes import Ending
 from evex.core.worktrees import CheckRunner
 
+RECIPIENT_MISSING = "RECIPIENT_MISSING"  # the code of the error for an agent that does not exist
+
 
 @dataclass(frozen=True, kw_only=True)
 class Access:
@@ -23,6 +25,13 @@ class Access:
     token: str
     hook_token: str
     gate: Path  # comes to exist when the Child is admitted; until then it must have no tools
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sighting:
+    child: Child
+    status: str
+    settled: bool  # its latest turn is over and accounted for
 
 
 class Listener(Protocol):
@@ -70,15 +79,8 @@ class Provider(Inbox, Protocol):
     async def settle(self, child: Child, ending: Ending) -> None:
         """Record that the Main is owed nothing more for this ending."""
 
-    async def survey(self, among: Sequence[Child] | None = None) -> Sequence["Sighting"]:
+    async def survey(self, among: Sequence[Child] | None = None) -> Sequence[Sighting]:
         """A quick look at these Children, or at all that it hosts."""
 
     def link(self, child: Child) -> str | None:
         """Where a person can watch the Child."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Sighting:
-    child: Child
-    status: str
-    settled: bool  # its latest turn is over and accounted for

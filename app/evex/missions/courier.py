@@ -1,10 +1,12 @@
 """Carries messages up to Mains, once each."""
 
+import time
 from collections.abc import Callable, Mapping
 
+from evex.core.errors import EvexError
 from evex.core.messages import REPORTS, Message
 from evex.core.missions import Child
-from evex.core.ports import Inbox
+from evex.core.ports import RECIPIENT_MISSING, Inbox
 from evex.missions.control import Control
 from evex.missions.inspector import Inspector
 from evex.missions.roster import Roster
@@ -12,6 +14,7 @@ from evex.missions.spool import Letter, Spool
 from evex.system.workers import Workers
 
 _CHILD_PATIENCE_SEC = 0.7  # a Child hears `queued` rather than being held inside its call
+_KEPT_FOR_MISSING_SEC = 7 * 86400  # its conversation may only be on a volume that is not mounted yet
 _WITH_EVIDENCE = ("RESULT", "RECOVERY_WAKE")
 
 
@@ -46,7 +49,12 @@ class Courier:
     async def _empty_outbox(self, child: Child) -> None:
         async with self._control.lock(f"outbox-{child.id}"):
             for letter in await self.outbox.letters(child.id):
-                await self._deliver(letter)
+                try:
+                    await self._deliver(letter)
+                except EvexError as error:
+                    if error.code != RECIPIENT_MISSING or time.time() < letter.accepted_at + _KEPT_FOR_MISSING_SEC:
+                        raise
+                    await self.outbox.close(letter, "dropped")
         self.emptied(child)
 
     async def _deliver(self, letter: Letter) -> None:

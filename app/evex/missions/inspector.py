@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from evex.core.errors import EvexError
 from evex.core.missions import Child
 from evex.core.ports import Provider
 from evex.core.wakes import FAILED_TO_START, SUSPENDED
@@ -20,7 +21,10 @@ class Inspector:
             return None
         # A local sandbox often cannot commit in a linked worktree, and widening it would be worse.
         if self._providers[child.provider].check_runner is None:
-            await self._worktrees.commit(child.worktree, f"Work of {child.agent} on {child.task_key}")
+            try:
+                await self._worktrees.commit(child.worktree, f"Work of {child.agent} on {child.task_key}")
+            except EvexError as error:  # the Main must hear from its Child all the same
+                return f"The work could not be committed, and is still in {child.worktree.path}: {error.message}"
         return await self._worktrees.publish(child.worktree)
 
     async def state(self, child: Child) -> str:

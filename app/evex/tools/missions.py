@@ -9,11 +9,10 @@ from evex.core.capabilities import Capability
 from evex.core.messages import MAX_TEXT_CHARS, Facts, Key, digest
 from evex.core.missions import ChildRequest, Main, TaskKey, child_id
 from evex.core.model import Json, Model
+from evex.core.sizes import REPLY_BYTES, fitting_items
 from evex.missions.service import Missions
 from evex.tools.caller import Call, Caller
 from evex.tools.table import Tool
-
-_MAX_LISTED = 150  # the newest, which keeps a result under 40,000 characters
 
 Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT_CHARS)]
 Line = Annotated[str, Field(min_length=1, max_length=2000)]
@@ -74,7 +73,8 @@ def main_tools(
 
     async def list_children(call: Call, arguments: Nothing) -> Json:
         children = await missions.list_children((await main_of(call.caller)).id)
-        return {"children": children[-_MAX_LISTED:], "omitted": max(len(children) - _MAX_LISTED, 0)}
+        newest = fitting_items(reversed(children), REPLY_BYTES)[::-1]
+        return {"children": newest} | ({"omitted": len(children) - len(newest)} if newest != children else {})
 
     return [
         Tool(

@@ -10,7 +10,7 @@ from evex.core.errors import EvexError, Unavailable
 from evex.core.messages import ORDERS, Message
 from evex.core.missions import Child, ChildRequest, Main
 from evex.core.model import Json
-from evex.core.ports import Access, Listener, Sighting
+from evex.core.ports import RECIPIENT_MISSING, Access, Listener, Sighting
 from evex.core.wakes import SUSPENDED, Ending
 from evex.core.worktrees import CheckRunner
 from evex.providers.openhands import acp
@@ -154,7 +154,7 @@ class OpenHands:
     async def _existing(self, conversation_id: str) -> Json:
         if conversation := await self._client.conversation(conversation_id):
             return conversation
-        raise EvexError("CONVERSATION_MISSING", f"OpenHands has no conversation {conversation_id}.")
+        raise EvexError(RECIPIENT_MISSING, f"OpenHands has no conversation {conversation_id}.")
 
     async def _some(self, ids: Sequence[str]) -> list[Json]:
         batches = ("&ids=".join(ids[start : start + _BATCH]) for start in range(0, len(ids), _BATCH))
