@@ -1,0 +1,42 @@
+"""Approvals in the database. Call all of this from inside a transaction."""
+
+from collections.abc import Iterable, Iterator
+
+from evex.core.approvals import Approval
+from evex.core.errors import EvexError
+from evex.system.database import Connection
+from evex.system.events import Events
+
+OPEN = "state IN ('pending', 'approved')"
+
+
+def select(db: Connection, condition: str, *values: object, newest_first: bool = False) -> Iterator[Approval]:
+    query = f"SELECT id, record FROM approvals WHERE {condition} ORDER BY rowid {'DESC' if newest_first else ''}"
+    for row in db.execute(query, values):
+        try:
+            yield Approval.model_validate_json(row["record"])
+        except ValueError:
+            raise EvexError(
+                "APPROVAL_CORRUPT", f"The record of approval {row['id']} is damaged. Restore the database."
+            ) from None
+
+
+def one(db: Connection, approval_id: str) -> Approval:
+    for approval in select(db, "id = ?", approval_id):
+        return approval
+    raise EvexError("APPROVAL_NOT_FOUND", f"There is no approval {approval_id[:100]!r}. List them to find its id.")
+
+
+def bundle_of(db: Connection, approval_id: str) -> list[Approval]:
+    return list(select(db, "bundle = ?", one(db, approval_id).bundle))
+
+
+def save(db: Connection, events: Events, approvals: Iterable[Approval]) -> None:
+    statement = """INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?)
+        ON CONFLICT (id) DO UPDATE SET state = excluded.state, record = excluded.record"""
+    for each in approvals:
+        keys = each.id, each.bundle, each.state, each.scope.payload_sha256, each.expires_at
+        db.execute(statement, (*keys, each.model_dump_json()))
+        if each.id == each.bundle:
+            data = {"state": each.state}
+            events.append(db, project=each.project, subject=each.id, kind="APPROVAL_CHANGED", data=data, news=False)
