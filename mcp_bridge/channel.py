@@ -27,19 +27,19 @@ LOST = Fault(
 
 
 class Channel:
-    """`deliver` gets each message for the host, parsed and as bytes. `report` gets each failure to connect."""
+    """`deliver` gets each message for the host, parsed and as bytes. `unreached` answers if no daemon can."""
 
     def __init__(
         self,
         dialer: Dialer,
         deliver: Callable[[Json, bytes], None],
-        report: Callable[[Fault], None] = lambda fault: None,
+        unreached: Callable[[Json, Fault], Json] = refusal,
     ) -> None:
         self.link: Link | None = None
         self.pending: dict[RequestId, tuple[Json, bytes]] = {}
         self._dialer = dialer
         self._deliver = deliver
-        self._report = report
+        self._unreached = unreached
         self._initialize: Json | None = None
         # Each daemon numbers its questions from 1. The host sees numbers that never repeat, so that a late answer
         # to one daemon's question cannot pass for the answer to the next one's.
@@ -90,8 +90,8 @@ class Channel:
                 try:
                     self._connect()
                 except Fault as fault:
-                    self._report(fault)
-                    self._refuse(request, fault)
+                    self._tell(reply := self._unreached(request, fault))
+                    self._remember(request, reply)
                     return
             if self._transmit(frame):
                 self.pending[request["id"]] = (request, frame)
@@ -119,9 +119,8 @@ class Channel:
         if "method" not in message:
             if message["id"] != _REPLAY_ID:
                 self._deliver(message, frame)
-            answered = self.pending.pop(message["id"], None)
-            if answered and answered[0]["method"] == "initialize" and "result" in message:
-                self._initialize = answered[0]
+            if answered := self.pending.pop(message["id"], None):
+                self._remember(answered[0], message)
         elif message["method"] == handshake.CLOSING:
             self._disconnect(begun=message["params"]["begun"])
         elif "id" in message:
@@ -132,6 +131,10 @@ class Channel:
             self._withdraw([shown for shown, own in self._questions.items() if own == withdrawn])
         else:
             self._deliver(message, frame)
+
+    def _remember(self, request: Json, reply: Json) -> None:
+        if request["method"] == "initialize" and "result" in reply:
+            self._initialize = request
 
     def _disconnect(self, *, begun: list[RequestId]) -> None:
         if self.link:

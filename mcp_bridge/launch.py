@@ -3,12 +3,15 @@
 import os
 import subprocess
 import sys
+import time
+from contextlib import suppress
 
 from mcp_bridge.address import Address
 from mcp_bridge.config import Source
 from mcp_bridge.errors import Fault
 
 MAX_LOG_BYTES = 5 * 2**20
+RETRY_SEC = 1  # a host opens with several requests, and one failed start answers them all
 STDIO = "evex serve --stdio"
 
 
@@ -20,58 +23,66 @@ def serve_command(python: str, config: str | os.PathLike[str] | None, lock: int 
     return [*argv, "--background"] if background else argv
 
 
-class Launch:
-    """One attempt. Of many shims that make one at once, only the one that gets the lock starts a process."""
+class Launcher:
+    """Of many shims that launch at once, only the one that gets the lock starts a process."""
 
-    def __init__(self, source: Source, address: Address) -> None:
-        self._source = source
-        self._address = address
+    def __init__(self) -> None:
         self._log_start: int | None = None
+        self._fault: Fault | None = None
+        self._retry_at = 0.0
 
-    def advance(self) -> None:
+    def advance(self, source: Source, address: Address) -> None:
         """Call this for as long as nothing listens."""
-        if (lock := self._address.try_lock()) is None:
-            if (owner := self._address.owner()).startswith(STDIO):
-                raise Fault("ALREADY_RUNNING", f"{owner} owns {self._address.state_dir}. Use another stateDir.")
+        if self._fault and time.monotonic() < self._retry_at:
+            raise self._fault
+        if (lock := address.try_lock()) is None:
+            if (owner := address.owner()).startswith(STDIO):
+                raise Fault("ALREADY_RUNNING", f"{owner} owns {address.state_dir}. Use another stateDir.")
             return
         try:
             if self._log_start is not None:  # the lock is free again, so our daemon has died
-                raise self._last_words(self._log_start)
-            self._spawn(lock)
+                self._fault = _last_words(address.log, self._log_start)
+                self._log_start, self._retry_at = None, time.monotonic() + RETRY_SEC
+                raise self._fault
+            self._log_start = _spawn(source, address.log, lock)
         finally:
             os.close(lock)
 
-    def _spawn(self, lock: int) -> None:
-        path = self._address.log
-        # The daemon serves every host, so it takes neither this one's capability nor its modules.
-        env = {name: text for name, text in os.environ.items() if not name.startswith(("PYTHON", "EVEX_CAPABILITY"))}
-        try:
-            if os.path.exists(path) and os.path.getsize(path) > MAX_LOG_BYTES:
-                os.replace(path, f"{path}.1")
-            with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as log:
-                self._log_start = log.tell()
-                subprocess.run(
-                    serve_command(sys.executable, self._source.file, lock, background=True),
-                    env=env,
-                    cwd="/",
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    pass_fds=[lock],
-                    start_new_session=True,
-                    preexec_fn=_leave_the_family,
-                )
-        except OSError as error:
-            raise Fault("DAEMON_START_FAILED", f"Cannot start the daemon: {error}. Run `evex doctor`.") from None
 
-    def _last_words(self, start: int) -> Fault:
-        with open(self._address.log, errors="replace") as log:
-            log.seek(start)
-            last = log.read().strip().rpartition("\n")[2][:2000]
-        code, _, message = last.removeprefix("evex: ").partition(": ")
-        if last.startswith("evex: "):
-            return Fault(code, message)
-        return Fault("DAEMON_START_FAILED", f"The daemon ended as it started: {last} (see {self._address.log}).")
+def _spawn(source: Source, log_path: str, lock: int) -> int:
+    """Return where in the log the daemon's lines start."""
+    # The daemon serves every host, so it takes neither this one's capability nor its modules.
+    env = {name: text for name, text in os.environ.items() if not name.startswith(("PYTHON", "EVEX_CAPABILITY"))}
+    try:
+        if os.path.exists(log_path) and os.path.getsize(log_path) > MAX_LOG_BYTES:
+            os.replace(log_path, f"{log_path}.1")
+        with open(log_path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as log:
+            start = log.tell()
+            subprocess.run(
+                serve_command(sys.executable, source.file, lock, background=True),
+                env=env,
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock],
+                start_new_session=True,
+                preexec_fn=_leave_the_family,
+            )
+    except OSError as error:
+        raise Fault("DAEMON_START_FAILED", f"Cannot start the daemon: {error}. Run `evex doctor`.") from None
+    return start
+
+
+def _last_words(log_path: str, start: int) -> Fault:
+    last = ""
+    with suppress(OSError), open(log_path, errors="replace") as log:
+        log.seek(start)
+        last = log.read().strip().rpartition("\n")[2][:2000]
+    code, _, message = last.removeprefix("evex: ").partition(": ")
+    if last.startswith("evex: "):
+        return Fault(code, message)
+    return Fault("DAEMON_START_FAILED", f"The daemon ended as it started: {last} (see {log_path}).")
 
 
 def _leave_the_family() -> None:

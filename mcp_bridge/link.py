@@ -11,6 +11,10 @@ from mcp_bridge.config import Source
 from mcp_bridge.errors import Fault
 from mcp_bridge.framing import READ_BYTES, BadFrame, Framing, dump, intact, parse
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mcp_bridge.launch import Launcher
+
 CONNECT_SEC = 45  # below the shortest time-out that a host is known to have
 
 
@@ -45,7 +49,8 @@ class Dialer:
     def __init__(self, config: str | os.PathLike[str] | None, *, start: bool = True, **traits: bool) -> None:
         self._config = config
         self._start = start
-        self._capability = os.environ.get("EVEX_CAPABILITY", "").strip()
+        self._launcher: Launcher | None = None
+        self.capability = os.environ.get("EVEX_CAPABILITY", "").strip()
         self._introduction: Json = {"connection_id": os.urandom(16).hex(), **traits}
         # Said only until the first connection: a shim from before an upgrade must not bring the old release back.
         self._release: Json = {"build": handshake.build(), "python": sys.executable}
@@ -53,23 +58,23 @@ class Dialer:
     def connect(self) -> Link:
         source = Source(self._config)
         address = locate(source)
-        if not (key_file := address.holder_key if self._capability else address.host_key):
+        if not (key_file := address.holder_key if self.capability else address.host_key):
             raise not_configured(source)
-        deadline, launch = time.monotonic() + CONNECT_SEC, None
+        deadline = time.monotonic() + CONNECT_SEC
         while time.monotonic() < deadline:
             try:
                 return self._shake_hands(address, key_file, source)
             except (ConnectionResetError, BrokenPipeError):
-                launch = None  # the daemon is making way for another
+                pass  # the daemon is making way for another
             except (FileNotFoundError, ConnectionRefusedError):
                 if not (self._start and address.state_dir):
                     raise Fault(
                         "DAEMON_NOT_RUNNING", f"Nothing listens on {address.socket}. Start `evex serve` and try again."
                     ) from None
-                from mcp_bridge.launch import Launch
+                from mcp_bridge.launch import Launcher
 
-                launch = launch or Launch(source, address)
-                launch.advance()
+                self._launcher = self._launcher or Launcher()
+                self._launcher.advance(source, address)
             except TimeoutError:
                 break
             except OSError as error:
@@ -85,10 +90,10 @@ class Dialer:
         )
 
     def _shake_hands(self, address: Address, key_file: str, source: Source) -> Link:
-        link = Link(address.connect())
+        link, self._launcher = Link(address.connect()), None
         try:
             link.socket.settimeout(CONNECT_SEC)
-            hello = handshake.hello(handshake.HOLDER if self._capability else source.identity)
+            hello = handshake.hello(handshake.HOLDER if self.capability else source.identity)
             challenge = link.exchange(hello)
             with open(key_file, "rb") as key:
                 if os.fstat(key.fileno()).st_uid != os.getuid():
@@ -103,8 +108,8 @@ class Dialer:
         return link
 
     def _authority(self) -> Json:
-        if self._capability:
-            return {"capability": self._capability}
+        if self.capability:
+            return {"capability": self.capability}
         try:
             cwd = os.getcwd()
         except FileNotFoundError:

@@ -8,8 +8,9 @@ import sys
 from mcp_bridge import Json
 from mcp_bridge.channel import Channel
 from mcp_bridge.errors import Fault
-from mcp_bridge.framing import READ_BYTES, BadFrame, Framing, dump, intact, parse
+from mcp_bridge.framing import READ_BYTES, BadFrame, Framing, dump, intact, notification, parse, refusal
 from mcp_bridge.link import Dialer
+from mcp_bridge.standin import StandIn
 
 _STDIN, _STDOUT = 0, 1
 _LINGER_SEC = 2
@@ -18,7 +19,8 @@ _LINGER_SEC = 2
 class Relay:
     def __init__(self, dialer: Dialer) -> None:
         self._framing = Framing(detect=True)
-        self._channel = Channel(dialer, self._write, self._report)
+        self._channel = Channel(dialer, self._write, self._unreached)
+        self._stand_in = None if dialer.capability else StandIn()  # a holder is a program, and is told outright
         self._faulted = False
 
     def run(self) -> int:
@@ -64,6 +66,9 @@ class Relay:
             self._write(reply := bad.reply(), dump(reply))
         else:
             self._channel.send(message, frame.replace(b"\n", b" "))  # in valid JSON a newline is only white space
+            if self._channel.link and self._stand_in and self._stand_in.on_duty:
+                self._stand_in.on_duty = False
+                self._write(changed := notification("notifications/tools/list_changed"), dump(changed))
 
     def _write(self, message: Json, frame: bytes) -> None:
         rest = memoryview(self._framing.encode(frame))
@@ -73,6 +78,7 @@ class Relay:
             except BlockingIOError:  # some hosts hand over a non-blocking pipe
                 select.select([], [_STDOUT], [])
 
-    def _report(self, fault: Fault) -> None:
+    def _unreached(self, request: Json, fault: Fault) -> Json:
         self._faulted = True
         print(f"agent-bridge: {fault}", file=sys.stderr, flush=True)
+        return self._stand_in.answer(request, fault) if self._stand_in else refusal(request, fault)

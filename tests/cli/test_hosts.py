@@ -77,6 +77,15 @@ def test_gemini_is_a_host_too(registered, clis):
     assert "from codex" in ask(registered, clis, ["gemini", "-m", "gemini-2.5-pro", "--approval-mode", "yolo"], task)
 
 
+@pytest.mark.parametrize(
+    "argv", [["claude", "-p"], ["codex", "exec", "--skip-git-repo-check", "-"]], ids=lambda argv: argv[0]
+)
+def test_a_start_up_fault_reaches_the_hosts_model(registered, clis, argv):
+    registered.configure(stateDr="/")
+    allowed = ["--allowedTools", "mcp__evex"] if argv[0] == "claude" else []
+    assert "the nearest valid name is 'stateDir'" in ask(registered, clis, argv + allowed, mcp("diagnose_install"))
+
+
 def test_a_desktop_host_has_no_path_and_no_directory(registered):
     entry = json.loads((registered.home / ".claude.json").read_text())["mcpServers"]["evex"]
     registered.env = {"HOME": str(registered.home)}

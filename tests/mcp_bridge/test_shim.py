@@ -97,8 +97,8 @@ def test_a_daemon_in_use_refuses_other_settings(warm):
         (warm.host(BIN / "agent-bridge", "--config", other), "other.json"),
         (warm.host(EVEX_POLICY__SANDBOX_CEILING="read-only"), "EVEX_POLICY__SANDBOX_CEILING"),
     ]:
-        error = host.request("initialize", INITIALIZE)["error"]
-        assert error["data"]["code"] == "CONFIG_MISMATCH"
+        error = host.fault()
+        assert error["code"] == "CONFIG_MISMATCH"
         assert named in error["message"]
     second = warm.run("serve")
     assert second.returncode == 1
@@ -145,15 +145,16 @@ def test_twenty_shims_start_one_daemon_which_exits_when_idle(bridge):
 def test_a_start_up_fault_is_readable_and_the_same_shim_recovers(bridge):
     bridge.config.unlink()
     host, leaving = bridge.host(), bridge.host()
-    assert "evex setup --root DIR" in leaving.request("initialize", INITIALIZE)["error"]["message"]
+    assert "evex setup --root DIR" in leaving.fault()["message"]
     code, errors = leaving.leave()
     assert code == 1
     assert errors.startswith("agent-bridge: NOT_CONFIGURED")
     bridge.configure(handofMaxChars=2000)
-    assert "the nearest valid name is 'handoffMaxChars'" in host.request("initialize", INITIALIZE)["error"]["message"]
+    assert "the nearest valid name is 'handoffMaxChars'" in host.fault()["message"]
     bridge.configure()
     with socket.create_server(("127.0.0.1", 3101)):  # the default port
-        assert "get_creator_status" in host.initialize().tools()
+        eventually(lambda: "get_creator_status" in host.tools())
+    assert host.notifications[0]["method"] == "notifications/tools/list_changed"
 
 
 def test_a_bundle_whose_settings_changed_gets_a_new_daemon(bridge):

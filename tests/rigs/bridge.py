@@ -79,6 +79,11 @@ class Host:
         self.send(method="notifications/initialized")
         return self
 
+    def fault(self):
+        """Why this host is not served."""
+        reply = self.request("initialize", INITIALIZE)
+        return reply["error"]["data"] if "error" in reply else self.call("diagnose_install")["error"]
+
     def tools(self):
         return {tool["name"] for tool in self.request("tools/list")["result"]["tools"]}
 

@@ -3,7 +3,6 @@
 import json
 import shlex
 import shutil
-import socket
 import sys
 import uuid
 import venv
@@ -12,6 +11,7 @@ import httpx
 import pytest
 
 from evex import main_capability_token
+from evex.demo.openhands import free_port
 from evex.demo.script import reply, script, shell, wait_for
 from tests.rigs import BIN, PROJECT
 from tests.rigs.bridge import INITIALIZE, eventually, is_gone
@@ -34,11 +34,6 @@ def running(bridge):
     with_turns = bridge.host().initialize()
     eventually(lambda: with_turns.call("get_creator_status")["sessions"]["running"])
     with_turns.leave()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def test_after_a_crash_the_next_call_works_and_nothing_runs_twice(bridge, configure):
@@ -161,7 +156,7 @@ def test_with_only_openhands_the_socket_is_optional_and_serves_only_holders(brid
         (connect(EVEX_ALLOWED_ROOTS='["/"]'), "CAPABILITY_REQUIRED"),
         (connect(EVEX_CAPABILITY=main_capability_token("x" * 32, uuid.uuid4())), "CAPABILITY_INVALID"),
     ]:
-        assert host.request("initialize", INITIALIZE)["error"]["data"]["code"] == code
+        assert host.fault()["code"] == code
     for replica in replicas:
         replica.terminate()
         assert replica.wait(60) == 0
@@ -187,5 +182,5 @@ def test_stdio_needs_no_socket(bridge, configure):
     assert host.call("delegate_task", agent="codex", prompt=script(reply("héllo")))["output"] == "héllo"
     assert host.notifications[0]["method"] == "notifications/progress"
     assert not (bridge.state / "bridge.sock").exists()
-    assert bridge.host().request("initialize", INITIALIZE)["error"]["data"]["code"] == "ALREADY_RUNNING"
+    assert bridge.host().fault()["code"] == "ALREADY_RUNNING"
     assert host.leave()[0] == 0

@@ -14,8 +14,10 @@ from evex.web import socket
 from evex.web.connection import MAX_IN_FLIGHT, Switchboard
 from evex.web.daemon import Daemon
 from evex.web.reload import Reloader
+from mcp_bridge import handshake
+from mcp_bridge.errors import Fault
+from mcp_bridge.link import Dialer
 from tests.rigs import until
-from tests.rigs.bridge import INITIALIZE
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
@@ -92,8 +94,8 @@ async def test_a_host_that_does_not_read_is_dropped(bridge, board, monkeypatch):
 async def test_connections_are_bounded_and_a_silent_one_is_dropped(bridge, board, monkeypatch):
     monkeypatch.setattr(socket, "MAX_CONNECTIONS", 1)
     host = await asyncio.to_thread(bridge.host().initialize)
-    refused = await asyncio.to_thread(bridge.host().request, "initialize", INITIALIZE)
-    assert refused["error"]["data"]["code"] == "CONNECTION_LIMIT"
+    refused = await asyncio.to_thread(bridge.host().fault)
+    assert refused["code"] == "CONNECTION_LIMIT"
     await asyncio.to_thread(host.leave)
     await until(lambda: not board.connections)
 
@@ -104,5 +106,12 @@ async def test_connections_are_bounded_and_a_silent_one_is_dropped(bridge, board
 
 async def test_another_user_is_refused(bridge, board, monkeypatch):
     monkeypatch.setattr(os, "getuid", lambda: os.geteuid() + 1)
-    refused = await asyncio.to_thread(bridge.host().request, "initialize", INITIALIZE)
-    assert refused["error"]["data"]["code"] == "WRONG_USER"
+    refused = await asyncio.to_thread(bridge.host().fault)
+    assert refused["code"] == "WRONG_USER"
+
+
+async def test_a_shim_of_another_protocol_is_told_so(board, monkeypatch):
+    hello = handshake.hello
+    monkeypatch.setattr(handshake, "hello", lambda config: hello(config) | {"protocol": handshake.PROTOCOL + 1})
+    with pytest.raises(Fault, match="PROTOCOL_MISMATCH"):
+        await asyncio.to_thread(Dialer(None).connect)

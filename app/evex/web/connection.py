@@ -56,8 +56,8 @@ class Switchboard:
         self.reloader = reloader
         self.connections: set[Connection] = set()
         self.closing = False
-        config = ["--config", str(service.settings.file)] if service.settings.file else []
-        waking = WAKING.format(command=shlex.join([own_script("evex"), "wait", *config])) if shared else ""
+        command = shlex.join([own_script("evex"), "wait", "--config", str(service.settings.file)])
+        waking = WAKING.format(command=command) if shared and service.settings.file else ""
         self.for_hosts = mcp_server(service.tools, self._identify, instructions=INSTRUCTIONS + waking)
         self.for_holders = mcp_server(service.tools, self._identify)
 
