@@ -43,7 +43,7 @@ def test_text_from_an_agent_cannot_pose_as_a_message(text, line_break):
 
 def test_ids_collide_only_for_one_childs_own_key():
     def identity(child_id, kind):
-        return Message(kind=kind, child_id=child_id, task_key="t", message_key="wake:1").id
+        return Message(kind=kind, child_id=child_id, task_key="t", message_key="wake:1", sent_at="").id
 
     assert identity("a", "RESULT") == identity("a", "NEEDS_INPUT")
     assert len({identity("a", "RESULT"), identity("b", "RESULT"), identity("a", "RECOVERY_WAKE")}) == 3

@@ -51,8 +51,9 @@ def test_each_agent_writes_on_its_own_branch_and_the_users_checkout_is_untouched
     steps = script(write(created["gemini"]["checkout_path"] + "/gemini.txt", "gemini"), REPORT)
     host.call("resume_mission", task_key="gemini", message_key="go", context={"next": steps})
 
-    results = [message for message in hear(host, 4) if message["kind"] == "RESULT"]
-    assert len(results) == 3
+    messages = hear(host, 4)
+    results = [message for message in messages if message["kind"] == "RESULT"]
+    assert len(results) == 3, [(message["task_key"], message.get("error")) for message in messages]
     for result in results:
         agent, evidence = result["task_key"], result["evidence"]
         assert (evidence["changed_files"], evidence["dirty"], len(evidence["commits"])) == ([f"{agent}.txt"], False, 1)
@@ -98,7 +99,8 @@ def test_news_outlasts_a_killed_daemon_and_wakes_a_waiting_command(bridge, clis,
 
     steps = script(wait_for(tmp_path / "go"), mcp("request_user_decision", question="Go on?", options=["yes", "no"]))
     host.call("resume_mission", task_key="cut", message_key="again", context={"next": steps})
-    waiting = bridge.start("wait", "--json", cut["child_id"], "--after", host.call("wait", wait_sec=0)["cursor"])
+    bridge.run("wait", "--timeout", "0")  # takes what is old
+    waiting = bridge.start("wait")
     (tmp_path / "go").touch()
     assert "Go on?" in waiting.communicate(timeout=120)[0]
 

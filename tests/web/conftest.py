@@ -31,6 +31,9 @@ class Embedded:
     async def deliver(self, recipient_id, message, *, again):
         self.held.setdefault(recipient_id, []).append(message)
 
+    async def history(self, recipient_id, *, about=None, after=None):
+        return [held.as_json() for held in self.held.get(recipient_id, []) if about in (None, held.child_id)]
+
     def vet(self, request, main):
         self.calls.append("vet")
 
@@ -78,6 +81,7 @@ def serve(provider, tmp_path, monkeypatch):
                 patch.setenv(name, str(value))
             app = create_app(load_settings(), provider=provider)
         client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1:3101")
+        client.app = app
         async with app.router.lifespan_context(app), client:
             yield client
 

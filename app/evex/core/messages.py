@@ -17,6 +17,7 @@ MAX_FACTS_DEPTH = 32
 Kind = Literal["MISSION", "CANCEL_MISSION", "RESUME_MISSION", "RESULT", "NEEDS_INPUT", "NAVIGATION", "RECOVERY_WAKE"]
 ORDERS = frozenset({"MISSION", "RESUME_MISSION"})  # each begins a turn
 REPORTS = frozenset({"RESULT", "NEEDS_INPUT"})
+_ALWAYS_THERE = {"message_key", "child_id", "task_key", "message_id", "sent_at"}
 _FROM_THE_CHILD = REPORTS | {"NAVIGATION"}
 
 # JSON allows these raw, but a reader may take them for the end of a line.
@@ -52,6 +53,7 @@ class Message(Model):
     child_id: str
     task_key: str
     message_key: str
+    sent_at: str  # ISO 8601
     fields: Json = Field(default_factory=dict)
 
     @cached_property
@@ -64,7 +66,7 @@ class Message(Model):
 
     def as_json(self) -> Json:
         address = {"child_id": self.child_id, "task_key": self.task_key, "message_id": self.id}
-        return {"message_key": self.message_key, "kind": self.kind, **address, **self.fields}
+        return {"message_key": self.message_key, "kind": self.kind, **address, "sent_at": self.sent_at, **self.fields}
 
     def as_text(self) -> str:
         """The kind, then one line of JSON. What an agent wrote stays a string, so it cannot pose as a message."""
@@ -79,4 +81,5 @@ def read_message(text: str) -> Json:
         content = json.loads(body)
     except (ValueError, RecursionError):
         return {}
-    return content if isinstance(content, dict) and content.get("kind") == kind else {}
+    is_ours = isinstance(content, dict) and content.get("kind") == kind and content.keys() >= _ALWAYS_THERE
+    return content if is_ours else {}

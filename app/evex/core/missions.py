@@ -1,6 +1,7 @@
 """Missions, and the Mains and Children that they bind."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self
 from uuid import UUID, uuid5
@@ -88,7 +89,8 @@ class Child(Model):
 
     def message(self, kind: Kind, key: str, /, **fields: object) -> Message:
         given = {name: value for name, value in fields.items() if value is not None}
-        return Message(kind=kind, child_id=self.id, task_key=self.task_key, message_key=key, fields=given)
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        return Message(sent_at=now, kind=kind, child_id=self.id, task_key=self.task_key, message_key=key, fields=given)
 
 
 @dataclass(frozen=True, kw_only=True)

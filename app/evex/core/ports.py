@@ -5,12 +5,14 @@ Any method may raise `Unavailable` and will then be called again, as it will aft
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from evex.core.backend import Counts
 from evex.core.messages import Message
 from evex.core.missions import Child, ChildRequest, Main
+from evex.core.model import Json
 from evex.core.wakes import Ending
 from evex.core.worktrees import CheckRunner
 
@@ -32,6 +34,8 @@ class Sighting:
     child: Child
     status: str
     settled: bool  # its latest turn is over and accounted for
+    updated_at: float | None = None
+    usage: Counts = field(default_factory=dict)  # of all its turns
 
 
 class Listener(Protocol):
@@ -49,6 +53,9 @@ class Inbox(Protocol):
 
     async def deliver(self, recipient_id: str, message: Message, *, again: bool) -> None:
         """Hand the message over without disturbing the recipient. With `again`, an earlier try may have arrived."""
+
+    async def history(self, recipient_id: str, *, about: str | None = None, after: str | None = None) -> list[Json]:
+        """For the dashboard: the messages that it holds, oldest first, of one Child or after one message's id."""
 
 
 class Provider(Inbox, Protocol):

@@ -4,7 +4,8 @@ import asyncio
 import os
 import shutil
 import tempfile
-from contextlib import ExitStack
+import webbrowser
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -40,7 +41,7 @@ def _configured_llm() -> Json | None:
     return {"model": model, "api_key": key, "base_url": base_url} if model else None
 
 
-async def run_demo(*, cache: Path, repo: Path | None, task: str | None) -> None:
+async def run_demo(*, cache: Path, repo: Path | None, task: str | None, dashboard: bool) -> None:
     llm = _configured_llm()
     if bool(repo) != bool(task) or (task and not llm):
         raise EvexError("DEMO_ARGUMENTS", "Your own task needs --repo and --task, with LLM_MODEL and LLM_API_KEY set.")
@@ -63,9 +64,16 @@ async def run_demo(*, cache: Path, repo: Path | None, task: str | None) -> None:
             _say("openhands", f"starting (the first run installs it in {cache})")
             async with running_stage(await asyncio.to_thread(install_openhands, cache), scratch, llm) as stage:
                 _say("gateway", f"listening at {stage.service.url}")
+                if dashboard:
+                    _say("dashboard", link := stage.sign_in.new_link(stage.service.url))
+                    await asyncio.to_thread(webbrowser.open, link)
                 main_id = await stage.start_main(prompt)
                 _say("main", f"started with a capability minted over HTTP, as conversation {main_id}")
                 await _follow(stage, main_id, children)
+                if dashboard:
+                    _say("dashboard", f"stays open until you press Ctrl-C. Its host token is {stage.host_token}")
+                    with suppress(asyncio.CancelledError):
+                        await asyncio.Event().wait()
     finally:
         # Whatever went wrong, the scratch folder goes only once the work in it is safe.
         if all([await _hand_back(child, repo) for child in children.values() if not child.read_only]):

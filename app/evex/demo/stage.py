@@ -19,6 +19,7 @@ from evex.service import Service
 from evex.settings import Settings
 from evex.settings.secrets import Secrets
 from evex.web.app import build_app
+from evex.web.dashboard.sign_in import SignIn
 
 # What the embedded server needs from our environment to reach a real model.
 _NETWORK = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
@@ -33,6 +34,7 @@ _IDENTITY = {
 class Stage:
     service: Service
     openhands: Client
+    sign_in: SignIn
     host_token: str
     llm: Json
 
@@ -76,11 +78,12 @@ async def running_stage(python: Path, scratch: Path, llm: Json) -> AsyncIterator
         stack.push_async_callback(asyncio.to_thread, openhands.stop)
         await openhands.start()
         service = Service(settings)
-        server = _Server(uvicorn.Config(build_app(service), port=port, log_config=None, timeout_graceful_shutdown=1))
+        app = build_app(service)
+        server = _Server(uvicorn.Config(app, port=port, log_config=None, timeout_graceful_shutdown=1))
         serving = asyncio.create_task(server.serve())
         stack.push_async_callback(asyncio.wait, [serving])
         stack.callback(setattr, server, "should_exit", True)
         while not (server.started or serving.done()):  # noqa: ASYNC110 (uvicorn offers no event)
             await asyncio.sleep(0.02)
         client = await stack.enter_async_context(aclosing(Client(openhands.url, openhands.api_key)))
-        yield Stage(service=service, openhands=client, host_token=host_token, llm=llm)
+        yield Stage(service=service, openhands=client, sign_in=app.state.sign_in, host_token=host_token, llm=llm)

@@ -1,6 +1,7 @@
 """Accounts for the end of each turn: the Main has heard from the Child, or is woken."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from evex.core.missions import Child
 from evex.core.ports import Provider, Sighting
@@ -9,7 +10,7 @@ from evex.missions.authority import Authority
 from evex.missions.courier import Courier
 from evex.missions.inspector import Inspector
 from evex.missions.roster import Roster
-from evex.missions.spool import Spool
+from evex.missions.spool import Letter, Spool
 
 
 class Accounts:
@@ -55,20 +56,35 @@ class Accounts:
         """Each of a Main's Children, oldest first. One is settled once its Main has nothing more to expect of it."""
         # Read in the order in which work moves, so that none slips between two looks.
         orders = [order for order in await self._orders.all_letters() if order.child.main_id == main_id]
-        admitted = await self._roster.children_of(main_id)
-        seen = {sighting.child.id: sighting for sighting in await self._survey(admitted)}
-        for child in (order.child for order in orders):
-            if child.id not in seen or seen[child.id].status != "running":
-                seen[child.id] = Sighting(child=child, status="queued", settled=False)
-        resuming = {order.child.id for order in orders if order.message.kind == "RESUME_MISSION"}
-        for child_id in (await self._authority.canceled_ids() - resuming) & seen.keys():
-            seen[child_id] = Sighting(child=seen[child_id].child, status="canceled", settled=True)
-        for child_id in set(await self._courier.outbox.child_ids()) & seen.keys():
-            seen[child_id] = Sighting(child=seen[child_id].child, status=seen[child_id].status, settled=False)
-        return sorted(seen.values(), key=lambda sighting: sighting.child.created_at)
+        return await self._sight(orders, await self._roster.children_of(main_id))
 
     async def at_work(self, main_id: str) -> list[Child]:
         return [sighting.child for sighting in await self.sightings(main_id) if not sighting.settled]
+
+    async def look_at(self, children: Sequence[Child] | None) -> list[Sighting]:
+        """These Children, or those of every Main."""
+        if children is None:
+            orders = await self._orders.all_letters()
+            admitted = [
+                one for main_id in await self._roster.main_ids() for one in await self._roster.children_of(main_id)
+            ]
+        else:
+            orders = [order for child in children for order in await self._orders.letters(child.id)]
+            admitted = [one for child in children if (one := await self._roster.get(child.main_id, child.id))]
+        return await self._sight(orders, admitted)
+
+    async def _sight(self, orders: Sequence[Letter], admitted: Sequence[Child]) -> list[Sighting]:
+        seen = {sighting.child.id: sighting for sighting in await self._survey(admitted)}
+        for child in (order.child for order in orders):
+            sighting = seen.setdefault(child.id, Sighting(child=child, status="queued", settled=False))
+            if sighting.status != "running":
+                seen[child.id] = replace(sighting, status="queued", settled=False)
+        resuming = {order.child.id for order in orders if order.message.kind == "RESUME_MISSION"}
+        for child_id in (await self._authority.canceled_ids() - resuming) & seen.keys():
+            seen[child_id] = replace(seen[child_id], status="canceled", settled=True)
+        for child_id in set(await self._courier.outbox.child_ids()) & seen.keys():
+            seen[child_id] = replace(seen[child_id], settled=False)
+        return sorted(seen.values(), key=lambda sighting: sighting.child.created_at)
 
     async def _survey(self, children: Sequence[Child]) -> list[Sighting]:
         return [

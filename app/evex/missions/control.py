@@ -58,6 +58,12 @@ class Control:
         except (FileNotFoundError, NotADirectoryError):
             return []
 
+    def shared_activity(self) -> int | None:
+        """A number that changes whenever any replica does anything. None while we are the only one."""
+        with suppress(FileNotFoundError):
+            return (self.root / "locks").stat().st_mtime_ns if len(self.names("replicas")) > 1 else None
+        return None
+
     def remove(self, name: str) -> None:
         (self.root / name).unlink(missing_ok=True)
 

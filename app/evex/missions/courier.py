@@ -25,7 +25,7 @@ class Courier:
         roster: Roster,
         inspector: Inspector,
         inboxes: Mapping[str, Inbox],
-        on_rest: Callable[[], None],
+        on_rest: Callable[[Child], None],
     ) -> None:
         self._control = control
         self._roster = roster

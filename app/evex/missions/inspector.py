@@ -34,7 +34,7 @@ class Inspector:
         child, message = letter.child, letter.message
         not_published = await self.secure(child)
         state = await self.state(child)
-        unfinished = message.fields.get("status") in {FAILED_TO_START, *SUSPENDED}
+        unfinished = message.fields.get("status") in {FAILED_TO_START, "canceled", *SUSPENDED}
         evidence = await self._worktrees.evidence(
             child.worktree,
             read_only=child.read_only,

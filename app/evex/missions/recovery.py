@@ -39,7 +39,7 @@ class Recovery:
         authority: Authority,
         courier: Courier,
         supervisor: Supervisor,
-        on_rest: Callable[[], None],
+        on_rest: Callable[[None], None],
     ) -> None:
         self._control = control
         self._providers = providers
@@ -49,7 +49,7 @@ class Recovery:
         self._courier = courier
         self._supervisor = supervisor
         # One for each source, so that a Provider that is down holds up no other.
-        self.workers: Workers[Provider | None] = Workers(self._sweep, on_rest)
+        self.workers: Workers[Provider | None] = Workers(self._sweep, lambda source: on_rest(None))
 
     def changed(self, child: Child) -> None:
         self._supervisor.changed(child)

@@ -12,11 +12,13 @@ from evex.core.messages import Kind, Message
 from evex.core.missions import Child, ChildRequest, Main
 from evex.core.model import Json
 from evex.core.ports import Access, Inbox, Provider
+from evex.core.wakes import Ending, wake_message
 from evex.missions.authority import Authority
 from evex.missions.control import Control
 from evex.missions.courier import Courier
 from evex.missions.creation import ChooseAgent, Creation
 from evex.missions.inspector import Inspector
+from evex.missions.overview import Overview
 from evex.missions.recovery import Recovery
 from evex.missions.roster import Roster
 from evex.missions.spool import Letter
@@ -47,7 +49,7 @@ class Missions:
         self._authority = authority
         self._providers = providers
         self._background = Background()
-        self.listeners: list[Callable[[], None]] = []  # told whenever a Child may have moved on
+        self.listeners: list[Callable[[Child | None], None]] = []  # told that this Child, or any, may have moved on
         self.roster = roster = Roster(control)
         inspector = Inspector(worktrees, providers)
         self._courier = courier = Courier(control, roster, inspector, inboxes, self._tell)
@@ -82,6 +84,7 @@ class Missions:
             on_rest=self._tell,
         )
         self.accounts = supervisor.accounts
+        self.overview = Overview(supervisor.accounts, inboxes)
         WAITING.set_function(lambda: len(courier.workers.subjects))
 
     @property
@@ -125,6 +128,13 @@ class Missions:
         status, *_ = await asyncio.gather(*stops)
         return {"child_id": child.id, "status": "canceling" if status == "queued" else status}
 
+    async def cancel_for_person(self, child: Child, reason: str) -> None:
+        """Its Main did not ask for this, and would otherwise wait for ever."""
+        if not await self._authority.is_canceled(child):
+            ending = Ending(key=uuid4().hex, status="canceled", error=reason)
+            await self._courier.accept(child, wake_message(child, ending))
+        await self.cancel(child.main_id, child.task_key, None, reason)
+
     async def resume(self, main_id: str, task_key: str, key: str, context: Json) -> Json:
         child = await self._own_child(main_id, task_key)
         message = resume_message(child, key, context)
@@ -149,6 +159,9 @@ class Missions:
         if child := await self.roster.get(capability.main_id, capability.holder_id):
             self._supervisor.changed(child)
 
+    def link(self, child: Child) -> str | None:
+        return self._providers[child.provider].link(child)
+
     async def holder(self, capability: Capability) -> Child:
         if child := await self.roster.get(capability.main_id, capability.holder_id):
             return child
@@ -156,6 +169,7 @@ class Missions:
 
     async def _create_child(self, main: Main, request: ChildRequest) -> Json:
         child, created = await self._creation.accept(main, request)
+        self._tell(child)
         orders, status = self._supervisor.orders, "started"
         with orders.expecting(child.message("MISSION", MISSION_KEY)) as outcome:
             if created or any(order.message.kind == "MISSION" for order in await orders.letters(child.id)):
@@ -165,7 +179,7 @@ class Missions:
                 raise EvexError("START_FAILED", f"{child.task_key!r} could not start. Call again to learn why.")
         result = {"child_id": child.id, "created": created, "status": status, "checkout_path": str(child.worktree.path)}
         result["branch"] = child.worktree.branch
-        if link := self._providers[child.provider].link(child):
+        if link := self.link(child):
             result["conversation_url"] = link
         if child.worktree.edits_left_out:
             result["warning"] = "The repository has uncommitted edits. The Child starts from a commit, without them."
@@ -195,9 +209,10 @@ class Missions:
         groups = (self._supervisor.at_work, self._supervisor.workers.subjects, self._courier.workers.subjects)
         return [child for group in groups for child in group.values()]
 
-    def _tell(self) -> None:
+    def _tell(self, child: Child | None) -> None:
+        self.overview.forget(child)
         for listener in self.listeners:
-            listener()
+            listener(child)
 
     def _access(self, child: Child) -> Access:
         token, hook_token = self._authority.child_tokens(child)

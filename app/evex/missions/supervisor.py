@@ -39,7 +39,7 @@ class Supervisor:
         authority: Authority,
         inspector: Inspector,
         courier: Courier,
-        on_rest: Callable[[], None],
+        on_rest: Callable[[Child], None],
     ) -> None:
         self._settings = settings
         self._control = control

@@ -9,11 +9,13 @@ from evex.core.backend import Backend
 from evex.core.capabilities import Capability
 from evex.core.errors import EvexError
 from evex.core.ports import Inbox, Provider
+from evex.missions.service import Missions
 from evex.providers.openhands.provider import OpenHands
 from evex.service.diagnostics import diagnostic_tools
 from evex.service.keys import open_control, openhands_client
 from evex.service.local import Local
 from evex.service.missions import Gateway
+from evex.service.workboards import Planning
 from evex.settings import Settings
 from evex.tools.table import ToolTable
 from evex.worktrees import Worktrees
@@ -38,7 +40,7 @@ class Service:
         # Where agents reach us. Whoever binds the port sets it if the system picked one.
         self.url = (settings.server.url or f"http://127.0.0.1:{settings.server.port}").rstrip("/")
         current = self._current_settings
-        self._control, self.authority = open_control(current)
+        self.control, self.authority = open_control(current)
         self._openhands = None if provider else openhands_client(settings)
         if self._openhands:
             provider = OpenHands(self._openhands, current)
@@ -47,7 +49,7 @@ class Service:
         gateway = Gateway(
             current,
             url=lambda: self.url,
-            control=self._control,
+            control=self.control,
             authority=self.authority,
             worktrees=self.worktrees,
             local=self.local,
@@ -55,7 +57,12 @@ class Service:
             remote_inbox=inbox,
         )
         self.missions = gateway.missions
+        self.planning = Planning(current, self.local) if self.local else None
         local_tools = [*self.local.tools, *diagnostic_tools(self.local, current)] if self.local else []
+        local_tools += self.planning.tools if self.planning else []
+        self._parts: list[Local | Planning | Missions] = [
+            part for part in (self.local, self.planning, self.missions) if part
+        ]
         self.tools = ToolTable([*local_tools, *gateway.tools], current)
 
     async def authenticate(self, token: str) -> Capability:
@@ -65,10 +72,10 @@ class Service:
     @property
     def busy(self) -> bool:
         """Whether stopping now would cut work short or leave it unwatched."""
-        return self.missions.busy or bool(self.local and self.local.busy)
+        return any(part.busy for part in self._parts)
 
     async def require_ready(self) -> None:
-        if not await asyncio.to_thread(os.access, self._control.root, os.W_OK):
+        if not await asyncio.to_thread(os.access, self.control.root, os.W_OK):
             raise EvexError("WORKSPACE_UNWRITABLE", "The workspace cannot be written. Check its mount.")
         if self._openhands:
             await self._openhands.get("/api/conversations/search?limit=1")  # unlike /ready, this tries the key
@@ -76,9 +83,8 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            if self.local:
-                await stack.enter_async_context(self.local.running())
-            await stack.enter_async_context(self.missions.running())
+            for part in self._parts:
+                await stack.enter_async_context(part.running())
             yield
 
     def _current_settings(self) -> Settings:

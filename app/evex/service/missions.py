@@ -56,7 +56,7 @@ class Gateway:
         )
         if local:
             local.news.sources.append(self.missions.pending)
-            self.missions.listeners.append(local.events.wake)
+            self.missions.listeners.append(lambda child: local.events.wake())
         self.tools: list[Tool[Any]] = [
             *main_tools(self.missions, self._main_of, self._follow),
             *child_tools(self.missions),

@@ -4,6 +4,7 @@ import asyncio
 import json
 import sqlite3
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from evex.core.model import Json
@@ -81,6 +82,19 @@ class Events:
     def wake(self) -> None:
         self._appended.set()
         self._appended = asyncio.Event()
+
+
+def whole_data(events: Iterable[Event]) -> Iterator[Json]:
+    """The data of each append, with its parts joined again."""
+    pieces = []
+    for event in events:
+        if "parts" not in event.data:
+            yield event.data
+            continue
+        pieces.append(event.data["json"])
+        if event.data["part"] == event.data["parts"]:
+            yield json.loads("".join(pieces))
+            pieces.clear()
 
 
 def _parts(data: Json) -> list[Json]:

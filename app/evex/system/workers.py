@@ -20,7 +20,9 @@ class Workers(Generic[T]):
     A pass looks at how things stand and does what is due, so any number of requests fold into one more pass.
     """
 
-    def __init__(self, run_pass: Callable[[T], Awaitable[None]], on_rest: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, run_pass: Callable[[T], Awaitable[None]], on_rest: Callable[[T], None] = lambda subject: None
+    ) -> None:
         self.subjects: dict[str, T] = {}  # those with a pass under way or due
         self._run_pass = run_pass
         self._on_rest = on_rest
@@ -48,6 +50,7 @@ class Workers(Generic[T]):
                 if await self._succeeds(key, subject, first_try=not waited):
                     waited = 0
                 elif not self._closed:
+                    self._on_rest(subject)
                     # The delay grows with the outage, so recovery never takes long compared with the outage itself.
                     began = time.monotonic()
                     with suppress(TimeoutError):
@@ -56,7 +59,7 @@ class Workers(Generic[T]):
                     asked.set()
         finally:
             del self._asked[key], self.subjects[key]
-            self._on_rest()
+            self._on_rest(subject)
 
     async def _succeeds(self, key: str, subject: T, *, first_try: bool) -> bool:
         level = logging.WARNING if first_try else logging.DEBUG

@@ -4,15 +4,14 @@ import asyncio
 from datetime import UTC, datetime
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import ValidationError
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from evex.core.capabilities import DEFAULT_TTL_SEC
-from evex.core.errors import EvexError, describe_faults
+from evex.core.errors import EvexError
 from evex.core.model import Model
 from evex.service import Service
-from evex.web.guards import Refusal, require_host
+from evex.web.guards import Refusal, read_model, require_host
 
 MAX_ISSUE_BYTES = 4096
 _READY_SEC = 3
@@ -26,16 +25,9 @@ class Issue(Model):
 async def issue_capability(request: Request) -> Response:
     service: Service = request.app.state.service
     require_host(service.settings, request)
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > MAX_ISSUE_BYTES:
-            raise Refusal(413, EvexError("BODY_TOO_LARGE", f"Send at most {MAX_ISSUE_BYTES} bytes."))
+    wanted = await read_model(request, Issue, MAX_ISSUE_BYTES)
     try:
-        wanted = Issue.model_validate_json(body)
         token, capability = await service.authority.issue(wanted.main_id, wanted.ttl_sec)
-    except ValidationError as error:
-        advice = 'Send {"main_id": UUID, "ttl_sec": SECONDS}.'
-        raise Refusal(400, EvexError("INVALID_ARGUMENTS", f"{describe_faults(error)}. {advice}")) from None
     except EvexError as error:
         raise Refusal(409 if error.code == "CAPABILITY_REVOKED" else 400, error) from None
     expires_at = datetime.fromtimestamp(capability.expires_at, UTC).isoformat()
@@ -54,7 +46,7 @@ async def revoke_capabilities(request: Request) -> Response:
 
 
 async def metrics(request: Request) -> Response:
-    require_host(request.app.state.service.settings, request)
+    request.app.state.sign_in.require_reader(request)
     return Response(await asyncio.to_thread(generate_latest), media_type=CONTENT_TYPE_LATEST)
 
 

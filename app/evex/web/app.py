@@ -14,6 +14,8 @@ from evex.settings import Settings
 from evex.settings.load import load_settings
 from evex.web import admin
 from evex.web.agents import McpEndpoint, completion_hook
+from evex.web.dashboard import dashboard_routes
+from evex.web.dashboard.sign_in import SignIn
 from evex.web.guards import Perimeter, Refusal
 
 
@@ -33,7 +35,7 @@ def create_app(
 
 def build_app(service: Service) -> Starlette:
     """One app serves the main port and the admin port. Its lifespan runs the service."""
-    mcp = McpEndpoint(service)
+    mcp, sign_in = McpEndpoint(service), SignIn(service.settings)
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
@@ -49,12 +51,13 @@ def build_app(service: Service) -> Starlette:
             Route("/healthz", admin.healthz),
             Route("/readyz", admin.readyz),
             Route("/metrics", admin.metrics),
+            *dashboard_routes(service, sign_in),
         ],
         middleware=[Middleware(Perimeter, service.settings)],
         exception_handlers={Refusal: _refuse},
         lifespan=lifespan,
     )
-    app.state.service = service
+    app.state.service, app.state.sign_in = service, sign_in
     return app
 
 

@@ -1,18 +1,23 @@
 """What a request must pass before its body is read."""
 
 import hmac
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from pydantic import ValidationError
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from evex.core.capabilities import Capability
-from evex.core.errors import EvexError
+from evex.core.errors import EvexError, describe_faults
+from evex.core.model import Model
 from evex.service import Service
 from evex.settings import Settings
 from evex.system.metrics import REFUSED
+
+M = TypeVar("M", bound=Model)
 
 PROBES = frozenset({"/healthz", "/readyz"})
 FOR_AGENTS = frozenset({"/mcp", "/completion-hook"})
@@ -62,7 +67,7 @@ def _without_port(netloc: str) -> str:
     return netloc if netloc.endswith("]") else netloc.rsplit(":", 1)[0]
 
 
-def _bearer(request: HTTPConnection) -> str:
+def bearer(request: HTTPConnection) -> str:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 
@@ -74,9 +79,26 @@ def _unauthorized(error: EvexError) -> Refusal:
 
 async def require_capability(service: Service, request: HTTPConnection) -> Capability:
     try:
-        return await service.authenticate(_bearer(request))
+        return await service.authenticate(bearer(request))
     except EvexError as error:
         raise _unauthorized(error) from None
+
+
+async def read_body(request: Request, max_bytes: int) -> bytes:
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > max_bytes:
+            raise Refusal(413, EvexError("BODY_TOO_LARGE", f"Send at most {max_bytes} bytes."))
+    return body
+
+
+async def read_model(request: Request, model: type[M], max_bytes: int) -> M:
+    try:
+        return model.model_validate_json(await read_body(request, max_bytes))
+    except ValidationError as error:
+        raise Refusal(
+            400, EvexError("INVALID_ARGUMENTS", f"{describe_faults(error)}. Correct the JSON body.")
+        ) from None
 
 
 def is_host_token(settings: Settings, candidate: str) -> bool:
@@ -87,5 +109,5 @@ def is_host_token(settings: Settings, candidate: str) -> bool:
 def require_host(settings: Settings, request: HTTPConnection) -> None:
     if settings.secrets.host_token is None:
         raise Refusal(403, EvexError("HOST_TOKEN_UNSET", "This route is off. Set EVEX_HOST_TOKEN to turn it on."))
-    if not is_host_token(settings, _bearer(request)):
+    if not is_host_token(settings, bearer(request)):
         raise _unauthorized(EvexError("HOST_TOKEN_INVALID", "Send the value of EVEX_HOST_TOKEN as the bearer token."))

@@ -13,6 +13,7 @@ from evex.service.local import Local
 from evex.tools.server import Context
 from evex.web.connection import Peer
 from evex.web.daemon import Daemon
+from evex.web.dashboard.sign_in import SignIn
 
 Operation = Callable[[Daemon, Json], Awaitable[Json]]
 
@@ -54,13 +55,18 @@ class _Request(types.RequestParams):
     arguments: Json
 
 
-def offer_operations(daemon: Daemon) -> None:
+def offer_operations(daemon: Daemon, sign_in: SignIn) -> None:
+    async def dashboard_link(daemon: Daemon, arguments: Json) -> Json:
+        return {"url": sign_in.new_link(daemon.board.service.url)}
+
+    operations = {**OPERATIONS, "dashboard_link": dashboard_link}
+
     async def operate(context: Context, request: _Request) -> Json:
         peer: Peer = context.lifespan_context
         try:
-            if not (peer.operator and request.name in OPERATIONS):
+            if not (peer.operator and request.name in operations):
                 raise EvexError("OPERATION_NOT_ALLOWED", "That is for the `evex` command. Ask the user to run it.")
-            return {"structuredContent": await OPERATIONS[request.name](daemon, request.arguments)}
+            return {"structuredContent": await operations[request.name](daemon, request.arguments)}
         except EvexError as error:
             return {"isError": True, "structuredContent": {"error": error.as_json()}}
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import uvicorn
+from sse_starlette.sse import AppStatus
 
 from evex.core.errors import EvexError
 from evex.service import Service
@@ -73,8 +74,8 @@ async def serve(settings: Settings, *, background: bool = False, stdio: bool = F
     listener = Listener(address) if address else None
     board = Switchboard(service, Reloader(service), shared=not stdio)
     daemon = Daemon(board, background=background)
-    offer_operations(daemon)
     app = build_app(service)
+    offer_operations(daemon, app.state.sign_in)
     http = _Http(
         uvicorn.Config(
             app, lifespan="off", ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=DRAIN_SEC
@@ -108,7 +109,7 @@ async def serve(settings: Settings, *, background: bool = False, stdio: bool = F
                 if not stdio:  # whose host would not survive a restart
                     reachable = not listener or listener.reachable
                     daemon.review(visited=bool(http.server_state.connections), reachable=reachable)
-            http.should_exit = board.closing = True
+            http.should_exit = AppStatus.should_exit = board.closing = True
             if listener:
                 await _hand_over(board, listener)
             await serving

@@ -1,6 +1,10 @@
 from evex.core.messages import Message
+from evex.core.model import Json
 from evex.system.database import Database
-from evex.system.events import Events
+from evex.system.events import Event, Events, whole_data
+
+# Worded as in the index that keeps this quick among any number of other events.
+_TO_THIS_MAIN = "project = :main AND kind IN ('RESULT', 'NEEDS_INPUT', 'NAVIGATION', 'RECOVERY_WAKE')"
 
 
 class HostInbox:
@@ -26,3 +30,17 @@ class HostInbox:
                 key=message.id,
             )
         )
+
+    async def history(self, recipient_id: str, *, about: str | None = None, after: str | None = None) -> list[Json]:
+        since = f"SELECT id FROM events WHERE {_TO_THIS_MAIN} AND key = :after"
+        among = (
+            "subject = :about AND +project = :main" if about else f"{_TO_THIS_MAIN} AND id >= coalesce(({since}), 0)"
+        )
+        query, values = (
+            f"SELECT * FROM events WHERE {among} ORDER BY id",
+            {"main": recipient_id, "about": about, "after": after},
+        )
+        messages = await self._database.read(
+            lambda db: list(whole_data(map(Event.from_row, db.execute(query, values))))
+        )
+        return [message for message in messages if message["message_id"] != after]

@@ -5,8 +5,9 @@ from contextlib import asynccontextmanager
 
 from evex.core.backend import McpServer
 from evex.core.errors import EvexError, Unavailable
-from evex.core.messages import MAX_TEXT_CHARS, Message
+from evex.core.messages import MAX_TEXT_CHARS, Message, read_message
 from evex.core.missions import Child, ChildRequest, Main
+from evex.core.model import Json
 from evex.core.ports import Access, Listener, Sighting
 from evex.core.roles import WRITING_ROLES, Role
 from evex.core.sandbox import Sandbox, choose_sandbox, lowest
@@ -44,8 +45,13 @@ class LocalChildren:
 
     async def deliver(self, recipient_id: str, message: Message, *, again: bool) -> None:
         """To a deputy, which reads it in its next turn."""
-        await self._database.write(lambda db: records.add_mail(db, recipient_id, message.id, message.as_text()))
+        await self._store(recipient_id, {message.id: message.as_text()}, unread=True)
         await self._changed(recipient_id)
+
+    async def history(self, recipient_id: str, *, about: str | None = None, after: str | None = None) -> list[Json]:
+        mail = await self._database.read(lambda db: records.mail(db, recipient_id, only_unread=False))
+        texts = list(mail.values())[list(mail).index(after) + 1 if after in mail else 0 :]
+        return [message for message in map(read_message, texts) if about in (None, message["child_id"])]
 
     def vet(self, request: ChildRequest, main: Main) -> None:
         if request.capabilities:
@@ -63,7 +69,7 @@ class LocalChildren:
 
     async def send(self, child: Child, message: Message, *, again: bool) -> None:
         if again and await self._sessions.store.turn_by_key(_owner(child), message.id):
-            return await self._database.write(lambda db: records.mark_read(db, child.id, [message.id]))
+            return await self._store(child.id, {message.id: message.as_text()})
         if message.kind == "MISSION" and child.role in ("reviewer", "qa"):  # most have no shell in which to run git
             message = message.with_fields(diff=await self._worktrees.diff(child.worktree, _DIFF_CHARS))
         return await self._begin_turn(child, await self._unread(child) | {message.id: message.as_text()})
@@ -71,7 +77,7 @@ class LocalChildren:
     async def stop(self, child: Child, notice: Message) -> None:
         if turn := await self._latest_turn(child):
             await self._sessions.cancel(turn.session_id)
-        await self._database.write(lambda db: records.mark_read(db, child.id, [notice.id]))
+        await self._store(child.id, {notice.id: notice.as_text()})
 
     async def observe(self, child: Child) -> Ending | None:
         turn = await self._latest_turn(child)
@@ -126,10 +132,13 @@ class LocalChildren:
             await self._sessions.start(request)
         except EvexError as error:
             raise (Unavailable(error.code, error.message) if error.code in _PASSING_FAULTS else error) from None
-        await self._database.write(lambda db: records.mark_read(db, child.id, mail))
+        await self._store(child.id, mail)
+
+    async def _store(self, child_id: str, mail: dict[str, str], *, unread: bool = False) -> None:
+        await self._database.write(lambda db: records.add_mail(db, child_id, mail, unread=unread))
 
     async def _unread(self, child: Child) -> dict[str, str]:
-        return await self._database.read(lambda db: records.unread_mail(db, child.id))
+        return await self._database.read(lambda db: records.mail(db, child.id, only_unread=True))
 
     async def _latest_turn(self, child: Child) -> Turn | None:
         return next(reversed(await self._sessions.store.turns_of_owner(_owner(child))), None)

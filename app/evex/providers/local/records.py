@@ -1,8 +1,9 @@
 """Local Children in the database. Each function runs inside one of its reads or writes."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
+from evex.core.backend import USAGE_FIELDS
 from evex.core.missions import Child
 from evex.core.ports import Sighting
 from evex.system.database import Connection
@@ -41,29 +42,33 @@ def has_mail(db: Connection, child_id: str, message_id: str) -> bool:
     )
 
 
-def add_mail(db: Connection, child_id: str, message_id: str, text: str) -> None:
-    db.execute("INSERT OR IGNORE INTO mail VALUES (?, ?, ?)", (child_id, message_id, text))
+def add_mail(db: Connection, child_id: str, mail: Mapping[str, str], *, unread: bool) -> None:
+    """`mail` maps ids to texts. What has been read stays so."""
+    upsert = "INSERT INTO mail VALUES (?, ?, ?, ?4) ON CONFLICT DO UPDATE SET unread = unread AND ?4"
+    db.executemany(upsert, [(child_id, message_id, text, unread) for message_id, text in mail.items()])
     settle(db, child_id, None)
 
 
-def unread_mail(db: Connection, child_id: str) -> dict[str, str]:
-    query = "SELECT message_id, unread_text FROM mail WHERE child_id = ? AND unread_text IS NOT NULL ORDER BY rowid"
-    return dict(db.execute(query, (child_id,)).fetchall())
-
-
-def mark_read(db: Connection, child_id: str, message_ids: Iterable[str]) -> None:
-    db.executemany("REPLACE INTO mail VALUES (?, ?, NULL)", [(child_id, message_id) for message_id in message_ids])
-    settle(db, child_id, None)
+def mail(db: Connection, child_id: str, *, only_unread: bool) -> dict[str, str]:
+    query = "SELECT message_id, text FROM mail WHERE child_id = ? AND unread >= ? ORDER BY rowid"
+    return dict(db.execute(query, (child_id, only_unread)).fetchall())
 
 
 def sightings(db: Connection, ids: Sequence[str] | None) -> list[Sighting]:
-    among = "" if ids is None else "WHERE id IN (SELECT value FROM json_each(:ids))"
-    latest = "SELECT status FROM turns WHERE owner = :prefix || children.id ORDER BY rowid DESC LIMIT 1"
-    rows = db.execute(
-        f"SELECT record, ({latest}), settled FROM children {among}", {"prefix": OWNER_PREFIX, "ids": json.dumps(ids)}
-    )
+    among = "" if ids is None else "WHERE children.id IN (SELECT value FROM json_each(:ids))"
+    totals = ", ".join(f"sum(json_extract(usage, '$.{name}'))" for name in USAGE_FIELDS)
+    # Beside a lone max(), SQLite takes the plain columns from the row that has it: the latest turn.
+    query = f"""SELECT record, settled, status, coalesce(ended_at, started_at, created_at), max(turns.rowid), {totals}
+        FROM children CROSS JOIN turns ON owner = :prefix || children.id {among} GROUP BY children.id"""
     return [
-        Sighting(child=Child.model_validate_json(record), status=status_of(status), settled=settled is not None)
-        for record, status, settled in rows
-        if status
+        Sighting(
+            child=Child.model_validate_json(record),
+            status=status_of(status),
+            settled=settled is not None,
+            updated_at=time,
+            usage={name: total for name, total in zip(USAGE_FIELDS, usage, strict=True) if total is not None},
+        )
+        for record, settled, status, time, _, *usage in db.execute(
+            query, {"prefix": OWNER_PREFIX, "ids": json.dumps(ids)}
+        )
     ]

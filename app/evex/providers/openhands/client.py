@@ -1,6 +1,7 @@
 """The agent server's HTTP API, and what its failures mean."""
 
-from collections.abc import Container
+import asyncio
+from collections.abc import AsyncGenerator, Container
 from typing import Any
 
 import httpx
@@ -52,6 +53,17 @@ class Client:
     async def conversation(self, conversation_id: str) -> Json | None:
         response = await self.request("GET", at(conversation_id), expect=(404,))
         return response.json() if response.is_success else None
+
+    async def pages(self, path: str) -> AsyncGenerator[Json]:
+        """Every item of a search, a page at a time. What does not exist has none."""
+        more = ""
+        while (response := await self.request("GET", f"{path}&limit=100{more}", expect=(404,))).is_success:
+            page = await asyncio.to_thread(response.json)  # it can be megabytes
+            for item in page["items"]:
+                yield item
+            if not page["next_page_id"]:
+                break
+            more = f"&page_id={page['next_page_id']}"
 
     async def events(self, conversation_id: str, *, limit: int, **filters: str) -> list[Json]:
         """The newest events that match, newest first. A conversation that does not exist has none."""

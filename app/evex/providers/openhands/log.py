@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from evex.core.backend import Counts
 from evex.core.messages import read_message
 from evex.core.model import Json
 
@@ -12,6 +13,17 @@ CUT_OFF = "The OpenHands server restarted while this turn was running. resume_mi
 
 def is_acp(conversation: Json) -> bool:
     return bool(conversation["agent"]["kind"] == "ACPAgent")
+
+
+def usage_of(conversation: Json) -> Counts:
+    models = conversation["stats"]["usage_to_metrics"].values()
+    tokens = [model["accumulated_token_usage"] for model in models if model.get("accumulated_token_usage")]
+    usage = {
+        "input_tokens": sum(counted["prompt_tokens"] for counted in tokens),
+        "output_tokens": sum(counted["completion_tokens"] for counted in tokens),
+        "cost_usd": sum(model["accumulated_cost"] for model in models),
+    }
+    return {name: amount for name, amount in usage.items() if amount}  # it reports an unknown price as zero
 
 
 def text_of(event: Json) -> str:

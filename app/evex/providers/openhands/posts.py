@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Container
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
+from urllib.parse import quote
 
 from evex.core.errors import Unavailable
 from evex.core.messages import Message
@@ -33,6 +34,18 @@ class Posts:
         marker = f'"message_id":"{message.id}"'
         hits = await self._client.events(conversation_id, limit=100, source="user", body=marker)
         return any(envelope_of(hit).get("message_id") == message.id for hit in hits)
+
+    async def history(self, conversation_id: str, about: str | None, after: str | None) -> list[Json]:
+        marker = quote(f'"child_id":"{about}"' if about else '"message_id":"')
+        search = f"{at(conversation_id)}/events/search?sort_order=TIMESTAMP_DESC&source=user&body={marker}"
+        messages = []
+        async with aclosing(self._client.pages(search)) as prompts:
+            async for prompt in prompts:
+                if (message := envelope_of(prompt)) and message["message_id"] == after:
+                    break
+                if message and about in (None, message["child_id"]):
+                    messages.append(message)
+        return messages[::-1]
 
     async def post(self, conversation: Json, message: Message, *, again: bool) -> None:
         """Save the message. Running with it would approve a pending action, un-pause, or cancel an ACP turn."""

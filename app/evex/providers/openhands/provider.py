@@ -20,7 +20,7 @@ from evex.providers.openhands.client import Client, at
 from evex.providers.openhands.log import CUT_OFF, is_acp, is_prompt, tail_of
 from evex.providers.openhands.posts import STARTABLE, Posts, may_block
 from evex.providers.openhands.streams import Streams
-from evex.providers.openhands.tags import SETTLED, child_in, ending_key, is_settled
+from evex.providers.openhands.tags import SETTLED, child_in, ending_key, is_settled, sighting_of
 from evex.settings import CurrentSettings
 
 _TAIL_EVENTS = 20
@@ -58,6 +58,9 @@ class OpenHands:
             await self._posts.run(recipient_id, ("idle", "error"))
         else:
             self._listener.changed(deputy)  # its turns are watched, so they start where a Child's do
+
+    async def history(self, recipient_id: str, *, about: str | None = None, after: str | None = None) -> list[Json]:
+        return await self._posts.history(recipient_id, about, after)
 
     def vet(self, request: ChildRequest, main: Main) -> None:
         if request.capabilities and not self._settings().openhands.runtime_environment:
@@ -102,16 +105,10 @@ class OpenHands:
             self._streams.drop(child)
 
     async def survey(self, among: Sequence[Child] | None = None) -> list[Sighting]:
-        conversations = await self._all() if among is None else await self._some([child.id for child in among])
-        return [
-            Sighting(
-                child=child,
-                status=(status := conversation["execution_status"]).replace("idle", "queued"),
-                settled=is_settled(conversation) and status not in SUSPENDED,
-            )
-            for conversation in conversations
-            if conversation and (child := child_in(conversation))
-        ]
+        if among is None:  # OpenHands cannot filter by tag
+            found = self._client.pages("/api/conversations/search?sort_order=CREATED_AT")
+            return [sighting async for conversation in found if (sighting := sighting_of(conversation))]
+        return list(filter(None, map(sighting_of, filter(None, await self._some([child.id for child in among])))))
 
     def link(self, child: Child) -> str | None:
         base = self._settings().openhands.public_url
@@ -159,14 +156,6 @@ class OpenHands:
     async def _some(self, ids: Sequence[str]) -> list[Json]:
         batches = ("&ids=".join(ids[start : start + _BATCH]) for start in range(0, len(ids), _BATCH))
         return [found for batch in batches for found in await self._client.get(f"/api/conversations?ids={batch}")]
-
-    async def _all(self) -> list[Json]:
-        """OpenHands cannot filter by tag."""
-        path = "/api/conversations/search?limit=100"
-        pages = [await self._client.get(path)]
-        while page_id := pages[-1]["next_page_id"]:
-            pages.append(await self._client.get(f"{path}&page_id={page_id}"))
-        return [conversation for page in pages for conversation in page["items"]]
 
 
 _CAUSES = {

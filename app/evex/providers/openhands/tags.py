@@ -1,11 +1,15 @@
 """A Child's record in its conversation's tags, whose keys are `[a-z0-9]+` and whose values hold 256 characters."""
 
+from datetime import datetime
 from itertools import count, takewhile
 
 from pydantic import ValidationError
 
 from evex.core.missions import Child
 from evex.core.model import Json
+from evex.core.ports import Sighting
+from evex.core.wakes import SUSPENDED
+from evex.providers.openhands.log import usage_of
 
 SETTLED = "evexsettled"
 _VALUE_CHARS = 256
@@ -34,3 +38,16 @@ def ending_key(conversation: Json) -> str:
 
 def is_settled(conversation: Json) -> bool:
     return bool(conversation["tags"].get(SETTLED) == ending_key(conversation))
+
+
+def sighting_of(conversation: Json) -> Sighting | None:
+    if (child := child_in(conversation)) is None:
+        return None
+    status = conversation["execution_status"]
+    return Sighting(
+        child=child,
+        status="queued" if status == "idle" else status,
+        settled=is_settled(conversation) and status not in SUSPENDED,
+        updated_at=datetime.fromisoformat(conversation["updated_at"]).timestamp(),
+        usage=usage_of(conversation),
+    )

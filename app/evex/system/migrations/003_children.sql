@@ -8,6 +8,10 @@ CREATE TABLE children (
 CREATE TABLE mail (
     child_id TEXT NOT NULL REFERENCES children,
     message_id TEXT NOT NULL,
-    unread_text TEXT,  -- until a turn has taken it
+    text TEXT NOT NULL,
+    unread INTEGER NOT NULL,  -- until a turn has taken it
     UNIQUE (child_id, message_id)
 );
+
+CREATE INDEX events_to_mains ON events (project, id, key)
+    WHERE kind IN ('RESULT', 'NEEDS_INPUT', 'NAVIGATION', 'RECOVERY_WAKE');
