@@ -33,8 +33,9 @@ class Store:
     async def session(self, session_id: str) -> Session:
         return await self._database.read(lambda db: _session(db, session_id))
 
-    async def sessions(self, *, limit: int, offset: int = 0) -> list[Session]:
-        query = "SELECT * FROM sessions ORDER BY updated_at DESC LIMIT ? OFFSET ?"
+    async def sessions(self, *, limit: int, offset: int = 0, of_hosts: bool = False) -> list[Session]:
+        among = "WHERE owner IS NULL" if of_hosts else ""
+        query = f"SELECT * FROM sessions {among} ORDER BY updated_at DESC LIMIT ? OFFSET ?"
         return await self._database.read(lambda db: [Session(**_load(r)) for r in db.execute(query, (limit, offset))])
 
     async def turn(self, session_id: str, index: int) -> Turn:

@@ -15,3 +15,4 @@ CREATE TABLE mail (
 
 CREATE INDEX events_to_mains ON events (project, id, key)
     WHERE kind IN ('RESULT', 'NEEDS_INPUT', 'NAVIGATION', 'RECOVERY_WAKE');
+CREATE INDEX sessions_of_hosts ON sessions (updated_at) WHERE owner IS NULL;

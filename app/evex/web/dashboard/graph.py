@@ -7,6 +7,7 @@ from graphlib import TopologicalSorter
 
 BOX_WIDTH, BOX_HEIGHT = 176, 52
 _STEP_X, _STEP_Y, _MARGIN = 232, 72, 4
+_GAP = _STEP_X - BOX_WIDTH
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,11 +31,17 @@ def lay_out(dependencies: Mapping[str, Sequence[str]]) -> Graph:
         boxes=boxes,
         edges=[_curve(boxes[needed], boxes[key]) for key, needs in dependencies.items() for needed in needs],
         width=max(x for x, _ in boxes.values()) + BOX_WIDTH + _MARGIN,
-        height=max(y for _, y in boxes.values()) + BOX_HEIGHT + _MARGIN,
+        height=max(y for _, y in boxes.values()) + _STEP_Y - _MARGIN,
     )
 
 
 def _curve(source: tuple[int, int], target: tuple[int, int]) -> str:
     (x1, y1), (x2, y2) = (source[0] + BOX_WIDTH, source[1] + BOX_HEIGHT // 2), (target[0], target[1] + BOX_HEIGHT // 2)
-    bend = (_STEP_X - BOX_WIDTH) // 2
-    return f"M{x1} {y1}C{x1 + bend} {y1} {x2 - bend} {y2} {x2} {y2}"
+    if x2 - x1 == _GAP:
+        return f"M{x1} {y1}{_bend(x1, y1, y2)}"
+    lane = min(y1, y2) + _STEP_Y // 2  # between two rows, so that it passes behind no box
+    return f"M{x1} {y1}{_bend(x1, y1, lane)}H{x2 - _GAP}{_bend(x2 - _GAP, lane, y2)}"
+
+
+def _bend(x: int, from_y: int, to_y: int) -> str:
+    return f"C{x + _GAP // 2} {from_y} {x + _GAP // 2} {to_y} {x + _GAP} {to_y}"

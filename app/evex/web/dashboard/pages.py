@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from evex.core.errors import EvexError, Unavailable
 from evex.core.model import Json
+from evex.providers.local.records import OWNER_PREFIX
 from evex.service import Service
 from evex.web.dashboard import graph
 from evex.web.dashboard.actions import find_child, local_of, planning_of
@@ -89,7 +90,8 @@ class Pages:
             diff = await self._service.worktrees.diff(child.worktree, _DIFF_CHARS)
         except EvexError as error:
             diff = error.message
-        latest_first = messages[::-1]
+        latest_first, local = messages[::-1], self._service.local
+        turns = await local.sessions.store.turns_of_owner(OWNER_PREFIX + child.id) if local else []
         return await page(
             "child.html",
             child=child,
@@ -100,6 +102,7 @@ class Pages:
             evidence=next((message["evidence"] for message in latest_first if "evidence" in message), None),
             links={label: url for message in messages for label, url in message.get("links", {}).items()},
             conversation_url=missions.link(child),
+            session_id=turns[0].session_id if turns else None,
             diff=diff,
         )
 
@@ -154,11 +157,7 @@ def _needs(picture: Picture) -> Json:
         (row for row in picture.children if row["concern"]), key=lambda row: _URGENCY[row["concern"]["kind"]]
     )
     recently = time.time() - _FAILURE_SHOWN_SEC
-    failed = [
-        row
-        for row in picture.sessions
-        if row["status"] in _FAILED_TURNS and row["updated_at"] > recently and "owner" not in row
-    ]
+    failed = [row for row in picture.sessions if row["status"] in _FAILED_TURNS and row["updated_at"] > recently]
     decisions = [(board, decision) for board in picture.workboards for decision in board["decisions"]]
     return {
         "concerned": concerned[:_CONCERNS_SHOWN],

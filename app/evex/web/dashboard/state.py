@@ -64,7 +64,9 @@ class State:
     async def sessions(self, *, limit: int, offset: int = 0) -> list[Json]:
         if not (local := self._service.local):
             return []
-        return [await self._session_row(one) for one in await local.sessions.store.sessions(limit=limit, offset=offset)]
+        # Those of Children and workboards are reached from their own pages.
+        sessions = await local.sessions.store.sessions(limit=limit, offset=offset, of_hosts=True)
+        return [await self._session_row(session) for session in sessions]
 
     def _note(self, child: Child | None) -> None:
         self._child_changed.set()
@@ -106,6 +108,7 @@ class State:
             "repository": child.worktree.repository,
             "branch": child.worktree.branch,
             "status": sighting.status,
+            "settled": sighting.settled,
             "created_at": child.created_at,
             "updated_at": sighting.updated_at or child.created_at,
             "usage": sighting.usage,
