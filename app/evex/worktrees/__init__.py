@@ -114,6 +114,5 @@ class Worktrees:
             )
         if not source:
             await open_mirror(found.mirror, found.repository)
-        checkouts.require_untouched(found, await read_state(await intact_git(found)))
-        await asyncio.to_thread(checkouts.mark_finished, found)
+        await checkouts.verify(found)
         return found

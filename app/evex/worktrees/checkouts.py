@@ -49,13 +49,19 @@ async def create(worktree: Worktree, source: Source | None, copy_files: Sequence
         if source and (copied := await source.copy_ignored(copy_files, mirror, scratch)):
             names = os.fsencode("".join(f"{name}\0" for name in copied))
             await asyncio.to_thread(write_durably, admin_dir(worktree) / COPIED, names)
-        require_untouched(worktree, await read_state(git))
+        _require_untouched(worktree, await read_state(git))
         await asyncio.to_thread(scratch.rename, worktree.path)
     except (EvexError, OSError):
         if made_branch:
             await mirror.run("update-ref", "--no-deref", "-d", f"refs/heads/{worktree.branch}", worktree.base_sha)
         await asyncio.to_thread(_discard_unfinished, worktree)
         raise
+    await asyncio.to_thread(mark_finished, worktree)
+
+
+async def verify(worktree: Worktree) -> None:
+    """Refuse a worktree that is no longer as it was made."""
+    _require_untouched(worktree, await read_state(await intact_git(worktree)))
     await asyncio.to_thread(mark_finished, worktree)
 
 
@@ -90,10 +96,10 @@ async def restore(worktree: Worktree) -> None:
             await git.move_branch(worktree.branch, to=worktree.base_sha, expected=tip)
         await asyncio.to_thread(write_durably, admin_dir(worktree) / "HEAD", _head(worktree).encode())
         state = await read_state(git)
-    require_untouched(worktree, state)
+    _require_untouched(worktree, state)
 
 
-def require_untouched(worktree: Worktree, state: State) -> None:
+def _require_untouched(worktree: Worktree, state: State) -> None:
     if state.changes:
         raise _touched(worktree, f"it has uncommitted changes ({printable(', '.join(list(state.changes)[:5]))})")
     if not state.is_on_branch_of(worktree):

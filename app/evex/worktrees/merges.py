@@ -5,6 +5,7 @@ leaves nothing to undo.
 """
 
 import asyncio
+import os
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -33,6 +34,7 @@ class Integration:
 
     def __init__(self, settings: CurrentSettings, line: Worktree) -> None:
         self.line = line
+        self._settings = settings
         self._worktrees = Worktrees(settings)
         self._mirror = mirror_git(line)
 
@@ -50,7 +52,7 @@ class Integration:
         return cls(settings, line)
 
     async def reading_checkout(self, name: str, tip: str) -> Worktree:
-        return await self._prepare(name, "evex/detached", tip, read_only=True)
+        return await self._prepare(name, self.line.branch, tip, read_only=True)
 
     async def writing_checkout(self, name: str, branch: str, tip: str, message: str) -> tuple[Worktree, list[str]]:
         """A worktree that holds its earlier work, if any, merged with `tip`, and the files marked as in conflict."""
@@ -86,9 +88,16 @@ class Integration:
         return await self._worktrees.publish(self.line)
 
     async def _prepare(self, name: str, branch: str, head: str, *, read_only: bool) -> Worktree:
-        return await self._worktrees.prepare(
-            name, repository=self.line.repository, branch=branch, head_sha=head, read_only=read_only, new_branch=branch
-        )
+        """The commit is in the mirror already, and the name is the board's own."""
+        facts = {"path": self.line.path.with_name(name), "branch": branch, "base_sha": head, "detached": read_only}
+        worktree, settings = self.line.model_copy(update=facts), self._settings()
+        async with lock(worktree.path):
+            if await asyncio.to_thread(os.path.lexists, worktree.path):
+                await checkouts.verify(worktree)
+            else:
+                source = await open_source(worktree.repository, settings.allowed_roots)
+                await checkouts.create(worktree, source, settings.workspace.copy_files)
+        return worktree
 
     async def _catch_up(self, worktree: Worktree, tip: str, message: str) -> list[str]:
         await self._worktrees.commit(worktree, message)

@@ -11,6 +11,9 @@ from evex.worktrees.layout import lock
 from evex.worktrees.mirrors import fetch_command, mirror_path, open_mirror
 from evex.worktrees.sources import Source
 
+# Without a ref to tell it what the mirror has, each fetch would copy the whole history again.
+_FETCHED = "refs/evex/fetched"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -67,7 +70,7 @@ async def plan_from_source(request: Request, source: Source) -> Worktree:
     mirror = await source.open_mirror(request.root)
     names = (request.head_sha or "HEAD", f"refs/heads/{branch}")
     their_head, theirs, upstream = await source.git.commits(*names, f"refs/remotes/origin/{branch}")
-    our_head, ours = await mirror.commits(*names)
+    our_head, ours, fetched = await mirror.commits(*names, _FETCHED)
     # The mirror is ahead when a Child's work has not been copied back yet.
     ahead = ours and (not theirs or await mirror.is_ancestor(theirs, ours))
     tip = ours if ahead else theirs
@@ -77,11 +80,10 @@ async def plan_from_source(request: Request, source: Source) -> Worktree:
         raise EvexError("COMMIT_MISSING", f"{source.top} has {what} and call again.")
     if request.read_only and request.branch and not (request.head_sha or tip or upstream):
         raise EvexError("BRANCH_MISSING", f"{source.top} has no branch {branch} to inspect. Check its name.")
-    if wanted := {head, tip or head} & {their_head, theirs, upstream} - {ours}:
+    if wanted := {head, tip or head} & {their_head, theirs, upstream} - {ours, fetched}:
         async with lock(mirror.common_dir, "-fetch"):
             await mirror.copy_from(source.git, *filter(None, wanted))
-            # Without a ref to tell it what the mirror has, each fetch would copy the whole history again.
-            await mirror("update-ref", "--no-deref", "refs/evex/fetched", head)
+            await mirror("update-ref", "--no-deref", _FETCHED, head)
     await _require_match(request, mirror, head, [tip])
     edits = head == their_head and await source.has_edits(mirror)
     return _worktree(request, str(source.top), mirror, head, edits_left_out=edits)

@@ -82,10 +82,11 @@ async def publish(worktree: Worktree, roots: Sequence[Path]) -> str | None:
         ours, theirs = await mirror.tip(branch), await source.git.tip(branch)
         if ours is None:
             return f"the branch {branch} is no longer in the mirror"
-        if ours == theirs or (theirs and await source.git.is_ancestor(ours, theirs)):
+        if ours == theirs:
             return None
         if theirs and not await mirror.is_ancestor(theirs, ours):
-            return f"{branch} in {source.top} has other commits"
+            has_it = await source.git.is_ancestor(ours, theirs)
+            return None if has_it else f"{branch} in {source.top} has other commits"
         await source.git.copy_from(mirror, ours, verify=True)
         if checkout := await source.checked_out_at(branch):
             return f"{branch} is checked out at {checkout}; `git merge {ours}` there brings the work in"
