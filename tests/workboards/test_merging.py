@@ -162,3 +162,17 @@ async def test_writing_needs_a_repository_and_room_under_the_ceiling(tmp_path):
         rig.act = writing(rig, a=[{"a": ""}], b=[{"b": ""}])
         await rig.create(writer("a"), item("b", requirements={"filesystem": "workspace-write"}))
         assert {row["agent"] for row in (await rig.run())["items"]} == {"codex"}
+
+
+async def test_items_that_all_edit_one_file_need_only_one_more_attempt_each(rig):
+    def act(turn):
+        if turn.step == "run":
+            lines = (turn.job.cwd / "README.md").read_text().splitlines()
+            write(turn.job.cwd, {"README.md": "\n".join(sorted({turn.key, *(x for x in lines if len(x) == 1)}))})
+
+    rig.act = act
+    await rig.create(*map(writer, "abc"))
+
+    board = await rig.run()
+
+    assert git(rig.project, "show", f"{board['integration']['branch']}:README.md") == "a\nb\nc"

@@ -7,7 +7,7 @@ import pytest
 
 from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree
-from evex.system import process
+from evex.system import locks, process
 from tests.rigs.repos import commit, git, make_mirror, write
 
 pytestmark = pytest.mark.anyio
@@ -111,7 +111,8 @@ async def test_a_retry_completes_after_a_crash_at_any_step(place, monkeypatch, w
     def crashing(step):
         async def run(*args, **kwargs):
             result = await step(*args, **kwargs)
-            if next(countdown) == 0:
+            # A real crash releases its locks, which this one would not.
+            if args[0] not in (locks.try_lock, locks.unlock) and next(countdown) == 0:
                 raise Crash
             return result
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from evex.core.errors import EvexError
+from evex.core.errors import EvexError, Unavailable
 from evex.core.worktrees import CheckRun
 from tests.rigs.repos import write
 
@@ -120,3 +120,12 @@ async def test_unknown_checks_and_a_missing_sandbox_are_refused(place, monkeypat
     with pytest.raises(EvexError, match="SANDBOX_UNAVAILABLE"):
         await place.worktrees.require_checks(["test"], sandboxed=True)
     assert not (await place.evidence(worktree, checks=["test"])).checks[0].passed
+
+
+async def test_a_server_that_is_away_is_not_a_failed_check(place):
+    async def runner(argv, cwd, timeout_sec):
+        raise Unavailable("OPENHANDS_UNAVAILABLE", "It is restarting.")
+
+    place.config["checks"] = {"test": ["true"]}
+    with pytest.raises(Unavailable):
+        await place.evidence(await place.prepare(), checks=["test"], runner=runner)

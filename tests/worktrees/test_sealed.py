@@ -2,6 +2,8 @@
 
 import pytest
 
+from evex.core.errors import EvexError
+from evex.worktrees.layout import mirror_git
 from evex.worktrees.merges import Integration
 from evex.worktrees.mirrors import update_mirror
 from tests.rigs.repos import commit, git, make_repository, write
@@ -108,6 +110,23 @@ async def test_a_missing_object_is_not_fetched(place, plant):
         git(place.sample.mirror, "config", key, value)
     plant(place.sample.mirror)
 
-    with pytest.raises(Exception, match="COMMIT_MISSING"):
+    with pytest.raises(EvexError, match="COMMIT_MISSING"):
         await place.prepare(head_sha=commit(place.sample.origin, {"a": "1"}))
     assert not plant.mark.exists()
+
+
+@pytest.mark.parametrize("file", ["packed-refs", "shallow", "objects/info/alternates"])
+async def test_a_link_to_a_secret_is_not_quoted_in_errors(place, file):
+    worktree = await place.prepare()
+    commit(worktree.path, {"a": "1"})
+    write(place.root, {"secret": "MARKER\n"})
+    (worktree.mirror / file).symlink_to(place.root / "secret")
+
+    command = ("log", "work/child", "1" * 40)
+    assert b"MARKER" in (await mirror_git(worktree).run(*command)).stderr
+    with pytest.raises(EvexError) as refusal:
+        await mirror_git(worktree)(*command)
+
+    assert (
+        "MARKER" not in f"{refusal.value} {await place.evidence(worktree)} {await place.worktrees.diff(worktree, 999)}"
+    )

@@ -129,3 +129,24 @@ async def test_a_link_does_not_copy_a_file_from_outside_the_roots(place):
     (place.sample.origin / ".env").symlink_to(place.root / "secret")
 
     assert not ((await place.prepare_by_path()).path / ".env").exists()
+
+
+async def test_a_folder_of_dependencies_is_copied_with_its_links(place):
+    user = place.sample.origin
+    write(user, {".git/info/exclude": "node_modules\n", "node_modules/tool/cli.js": "run"})
+    (user / "node_modules/.bin").mkdir()
+    (user / "node_modules/.bin/tool").symlink_to("../tool/cli.js")
+    (user / "node_modules/own").symlink_to(user / "src")
+    place.config["workspace"] = {"root": place.root, "copyFiles": ["node_modules"]}
+
+    top = (await place.prepare_by_path()).path
+
+    assert (top / "node_modules/.bin/tool").resolve() == top / "node_modules/tool/cli.js"
+    assert (top / "node_modules/own").resolve() == top / "src"
+
+
+async def test_a_branch_name_that_git_cannot_store_is_explained(place):
+    worktree = await place.prepare_by_path()
+    git(place.sample.origin, "branch", "evex")
+
+    assert "'refs/heads/evex' exists" in await place.worktrees.publish(worktree)

@@ -1,5 +1,6 @@
 """The objects behind workboards and recommendations."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -8,7 +9,7 @@ from evex.service.local import Local
 from evex.settings import CurrentSettings, Settings
 from evex.tools.workboards import WorkboardTools
 from evex.workboards import Workboards
-from evex.workboards.names import folders_in_use
+from evex.workboards.names import folders_in_use, prefix
 from evex.workboards.recommendations import Recommendations
 from evex.workboards.store import open_boards
 
@@ -34,5 +35,11 @@ class Planning:
 
 async def unfinished_worktrees(settings: Settings) -> set[Path]:
     """The worktrees that boards still need. No daemon has to be running."""
-    boards = await open_boards(settings.state_dir)
-    return {settings.workspace_root / "delivery" / name for board in boards for name in folders_in_use(board)}
+
+    def find() -> set[Path]:
+        delivery, paths = settings.workspace_root / "delivery", set[Path]()
+        for id, board in open_boards(settings.state_dir).items():
+            paths.update(map(delivery.joinpath, folders_in_use(board)) if board else delivery.glob(f"{prefix(id)}-*"))
+        return paths
+
+    return await asyncio.to_thread(find)

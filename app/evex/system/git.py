@@ -11,6 +11,7 @@ What remains is git starting a second git inside a submodule, which would read t
 
 import asyncio
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -38,6 +39,11 @@ _OPTIONS = {
     "user.email": "evex@localhost",
 }
 _GIT = ("git", *(word for key, value in _OPTIONS.items() for word in ("-c", f"{key}={value}")))
+_OWN_WORDS = re.compile(
+    r"(?<=^fatal: )[A-Za-z ,-]+|(?<=^error: )[A-Za-z ,-]+|'refs/heads/[^']*' exists|index file [a-z ]+"
+    r"|No space left on device|Permission denied|Read-only file system|File name too long|File exists",
+    re.MULTILINE,
+)
 _configs: dict[str, Config] = {}
 
 
@@ -55,7 +61,7 @@ class Git:
 
     async def __call__(self, *args: str | Path, stdin: str = "") -> str:
         """The output of a command that must succeed."""
-        return _output(args[0], await self.run(*args, stdin=stdin))
+        return _output(args[0], await self.run(*args, stdin=stdin), verbatim=self.as_user)
 
     async def run(self, *args: str | Path, stdin: str = "", max_bytes: int = _MAX_BYTES) -> process.Completed:
         env = {**_environment(self.as_user), **self._seal, "GIT_DIR": str(self.git_dir or self.common_dir), **self.env}
@@ -102,7 +108,8 @@ class Git:
 
 async def git(*args: str | Path, stdin: str = "", as_user: bool = False) -> str:
     """Run a command that needs no repository."""
-    return _output(args[0], await _run(args, {**_environment(as_user), "GIT_DIR": os.devnull}, None, stdin, _MAX_BYTES))
+    done = await _run(args, {**_environment(as_user), "GIT_DIR": os.devnull}, None, stdin, _MAX_BYTES)
+    return _output(args[0], done, verbatim=True)
 
 
 async def read_config(common_dir: Path) -> Config:
@@ -134,6 +141,12 @@ def fields(output: str) -> list[str]:
     return output.split("\0")[:-1]
 
 
+def complaint(done: process.Completed) -> str:
+    """Git's own words only. It quotes a file that it cannot parse, and an agent can link that file to a secret."""
+    phrases = (match[0].strip() for match in _OWN_WORDS.finditer(done.stderr.decode(errors="replace")))
+    return "; ".join(dict.fromkeys(phrases))[:600] or f"exit code {done.returncode}"
+
+
 def _environment(as_user: bool) -> dict[str, str]:
     fixed = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_NO_LAZY_FETCH": "1"}
     if as_user:
@@ -152,13 +165,13 @@ async def _run(
         raise EvexError("GIT_MISSING", "git is not on the PATH. Install git 2.38 or newer.") from None
 
 
-def _output(command: str | Path, done: process.Completed) -> str:
+def _output(command: str | Path, done: process.Completed, *, verbatim: bool) -> str:
     if done.timed_out:
         why = f"it took more than {_TIMEOUT_SEC} s"
     elif done.truncated:
         why = f"it printed more than {_MAX_BYTES // 2**20} MiB"
     elif done.returncode:
-        why = done.stderr.decode(errors="replace").strip()[-600:].rstrip(".") or f"exit code {done.returncode}"
+        why = done.stderr.decode(errors="replace").strip()[-600:].rstrip(".") if verbatim else complaint(done)
     else:
         return os.fsdecode(done.stdout).removesuffix("\n")
     raise EvexError("GIT_FAILED", f"`git {command}` failed: {why}. Put that right and try again.")

@@ -91,12 +91,9 @@ def bubblewrap_options(confinement: Confinement, readable: Sequence[Path]) -> li
     options += ["--share-net"] if confinement.network else []
     options += ["--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--dir", "/var/tmp"]
     options += ["--dir", str(Path.home())]
-    hidden = [path for path in _hidden(confinement) if any(path.is_relative_to(shown) for shown in readable)]
-    # Parents first, so that the more exact rule wins.
-    for path in sorted({*readable, *hidden}):
-        if path not in hidden:
-            options += ["--ro-bind", str(path), str(path)]
-        else:
+    options += [word for path in readable for word in ("--ro-bind", str(path), str(path))]
+    for path in _hidden(confinement):
+        if any(path.is_relative_to(shown) or shown.is_relative_to(path) for shown in readable):
             options += ["--tmpfs", str(path)] if path.is_dir() else ["--dev-bind", os.devnull, str(path)]
     place = str(confinement.stands_for)
     return [*options, "--bind", str(confinement.directory), place, "--chdir", place, "--"]
@@ -137,9 +134,7 @@ def _readable(program: str, search_path: str, confinement: Confinement) -> list[
     implied = [*map(Path, _SYSTEM), *(home / name for name in _TOOLCHAINS), *folders]
     paths = {*(path for path in implied if not home.is_relative_to(path)), *confinement.readable}
     present = {path for path in paths if os.path.exists(path)}
-    # What lies inside another is there already, unless it has to show through something hidden.
-    covered = {path for path in present if present.intersection(path.parents)}
-    return sorted(present - covered | {path for path in confinement.readable if path in present})
+    return sorted(path for path in present if present.isdisjoint(path.parents))
 
 
 def _unavailable(why: str) -> EvexError:

@@ -5,23 +5,23 @@ from evex.core.workboards.item import Item, Step
 
 
 def integration_branch(board: Board) -> str:
-    return f"evex/{_short(board)}/integration"
+    return f"evex/{prefix(board.id)}/integration"
 
 
 def item_branch(board: Board, item: Item) -> str:
-    return f"evex/{_short(board)}/item-{item.key}"
+    return f"evex/{prefix(board.id)}/item-{item.key}"
 
 
 def merge_folder(board: Board) -> str:
-    return f"{_short(board)}-merge"
+    return f"{prefix(board.id)}-merge"
 
 
 def item_folder(board: Board, item: Item) -> str:
-    return f"{_short(board)}-item-{item.key}"
+    return f"{prefix(board.id)}-item-{item.key}"
 
 
 def reading_folder(board: Board, commit: str) -> str:
-    return f"{_short(board)}-at-{commit[:12]}"
+    return f"{prefix(board.id)}-at-{commit[:12]}"
 
 
 def folders_in_use(board: Board) -> set[str]:
@@ -37,5 +37,5 @@ def turn_key(item: Item, step: Step, lease_id: str = "") -> str:
     return f"{item.key}/{step}/{lease_id}"
 
 
-def _short(board: Board) -> str:
-    return f"board-{board.id[:8]}"
+def prefix(board_id: str) -> str:
+    return f"board-{board_id[:8]}"

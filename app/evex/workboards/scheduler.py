@@ -113,21 +113,27 @@ class Scheduler:
             except Exception as error:
                 outcome = _after(error, lease.step)
 
+        try:
+            await self._record(claimed.id, item, outcome)
+        except Exception as error:
+            try:
+                await self._record(claimed.id, item, _after(error, lease.step))
+            except EvexError as unreadable:
+                await self._store.set_aside(claimed.id, unreadable)
+
+    async def _record(self, board_id: str, claimed: Item, outcome: Outcome) -> None:
         def apply(board: Board) -> Awaitable[None] | None:
-            stored = board.item(item.key)
-            return outcome(board, stored) if stored.lease == lease else None
+            item = board.item(claimed.key)
+            return outcome(board, item) if item.lease == claimed.lease else None
 
         while True:
             try:
-                await self._change_whole(claimed.id, apply)
-                return None
+                await self._change_whole(board_id, apply)
+                return
             except EvexError as error:
-                if error.code == "STORAGE_FAILED":  # a full disk delays the outcome, and loses nothing
-                    await asyncio.sleep(_STORE_RETRY_SEC)
-                elif error.code.startswith("WORKBOARD_"):
-                    return await self._store.set_aside(claimed.id, error)
-                else:
-                    outcome = _after(error, lease.step)
+                if error.code != "STORAGE_FAILED":
+                    raise
+                await asyncio.sleep(_STORE_RETRY_SEC)  # a full disk delays the outcome, and loses nothing
 
 
 def _after(error: Exception, step: str) -> Outcome:

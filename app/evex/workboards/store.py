@@ -1,10 +1,8 @@
 """Boards in the database. Each change is stored with its events in one transaction."""
 
-import asyncio
 import json
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -78,21 +76,21 @@ class BoardStore:
         return await self._database.read(lambda db: {id for (id,) in db.execute(query, (project,))})
 
 
-async def open_boards(state_dir: Path) -> list[Board]:
-    """The active and paused boards, read with or without a daemon."""
-
-    def read() -> Iterator[Board]:
-        if (file := state_dir / FILE_NAME).exists():
-            with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as db:
-                db.row_factory = sqlite3.Row
-                yield from map(_parse, db.execute("SELECT * FROM workboards WHERE status IN ('active', 'paused')"))
-
+def open_boards(state_dir: Path) -> dict[str, Board | None]:
+    """The active and paused boards by id, with None for one that cannot be read. This needs no daemon, and blocks."""
+    if not (file := state_dir / FILE_NAME).exists():
+        return {}
     try:
-        return await asyncio.to_thread(list, read())
+        with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as db:
+            db.row_factory = sqlite3.Row
+            rows = db.execute("SELECT * FROM workboards WHERE status IN ('active', 'paused')").fetchall()
     except sqlite3.DatabaseError as error:
-        raise EvexError(
-            "STORAGE_FAILED", f"Cannot read the boards in {state_dir}: {error}. Run `evex doctor`."
-        ) from None
+        raise EvexError("STORAGE_FAILED", f"Cannot read the boards in {file}: {error}. Run `evex doctor`.") from None
+    boards: dict[str, Board | None] = dict.fromkeys(row["id"] for row in rows)
+    for row in rows:
+        with suppress(EvexError):
+            boards[row["id"]] = _parse(row)
+    return boards
 
 
 def _parse(row: sqlite3.Row) -> Board:

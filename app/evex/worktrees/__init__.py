@@ -14,7 +14,6 @@ from evex.worktrees.evidence import fingerprint, gather
 from evex.worktrees.layout import lock
 from evex.worktrees.mirrors import open_mirror
 from evex.worktrees.plans import Request, plan_from_mirror, plan_from_source
-from evex.worktrees.state import intact_git, read_state
 
 
 class Worktrees:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evex.agents.confinement import secret_paths
-from evex.core.errors import EvexError
+from evex.core.errors import EvexError, Unavailable
 from evex.core.worktrees import CheckResult, CheckRun, CheckRunner, Worktree
 from evex.settings import Settings
 from evex.settings.workspace import Check
@@ -44,6 +44,8 @@ async def run_checks(
         try:
             await _copy(worktree, head, copy)
             return tuple([_result(name, await _run(settings, worktree, name, copy, runner)) for name in names])
+        except Unavailable:
+            raise
         except (EvexError, OSError) as error:
             return not_run(names, str(error))
         finally:
@@ -59,15 +61,12 @@ def _result(name: str, run: CheckRun) -> CheckResult:
 
 
 async def _run(settings: Settings, worktree: Worktree, name: str, copy: Path, runner: CheckRunner | None) -> CheckRun:
-    try:
-        require_known(settings, [name])  # the config may have been reloaded
-        check = settings.checks[name]
-        if runner is None:
-            return await _run_sandboxed(settings, worktree, check, copy)
-        variables = ["env", *(f"{key}={value}" for key, value in check.env.items())] if check.env else []
-        return await runner([*variables, *check.command], copy, check.timeout_sec)
-    except EvexError as error:
-        return CheckRun(None, f"Not run: {error.message}")
+    require_known(settings, [name])  # the config may have been reloaded
+    check = settings.checks[name]
+    if runner is None:
+        return await _run_sandboxed(settings, worktree, check, copy)
+    variables = ["env", *(f"{key}={value}" for key, value in check.env.items())] if check.env else []
+    return await runner([*variables, *check.command], copy, check.timeout_sec)
 
 
 async def _run_sandboxed(settings: Settings, worktree: Worktree, check: Check, copy: Path) -> CheckRun:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evex.core.worktrees import Worktree
-from evex.system.git import Git, read_control_file
+from evex.system.git import Git, complaint, read_control_file
 from evex.worktrees.layout import admin_dir, damage, mirror_git, worktree_git
 from evex.worktrees.sources import open_source
 from evex.worktrees.state import read_state
@@ -58,7 +58,7 @@ async def diff_between(mirror: Git, old: str | None, new: str, max_chars: int) -
     done = await mirror.run("diff-tree", *options, *span, "--", max_bytes=4 * max_chars + 4)
     text = done.stdout.decode(errors="replace")
     if done.returncode and not done.truncated:
-        return f"[git could not make the diff: {done.stderr.decode(errors='replace').strip()[:300]}]"
+        return f"[git could not make the diff: {complaint(done)}]"
     note = "\n[The diff is cut here. Read the files themselves for the rest.]"
     return text if len(text) <= max_chars else text[: max(max_chars - len(note), 0)] + note
 

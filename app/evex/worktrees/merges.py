@@ -14,7 +14,7 @@ from evex.core.errors import EvexError
 from evex.core.worktrees import CheckResult, Worktree, printable
 from evex.settings import CurrentSettings
 from evex.system.files import write_durably
-from evex.system.git import fields, git
+from evex.system.git import complaint, fields, git
 from evex.worktrees import Worktrees, checkouts
 from evex.worktrees.commits import diff_between
 from evex.worktrees.layout import admin_dir, lock, mirror_git
@@ -123,7 +123,7 @@ class Integration:
         """The tree and, if the merge is not clean, the paths in conflict."""
         done = await self._mirror.run("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
         if done.returncode not in (0, 1) or not done.stdout:
-            raise EvexError("GIT_FAILED", f"git could not merge: {done.stderr.decode(errors='replace')[-600:]}")
+            raise EvexError("GIT_FAILED", f"git could not merge: {complaint(done)}. Put that right and try again.")
         tree, *conflicts = fields(done.stdout.decode(errors="backslashreplace"))
         return tree, conflicts if done.returncode else None
 

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -45,18 +45,26 @@ class Source:
             return []
         globs = [f":(glob){pattern}" for pattern in patterns]
         found = await self._ignoring_as(mirror)("ls-files", "-z", "-oi", "--exclude-standard", "--", *globs)
-        return await asyncio.to_thread(lambda: [name for name in fields(found) if self._copy(name, target)])
+        names = set(fields(found))
+        return await asyncio.to_thread(lambda: [name for name in sorted(names) if self._copy(name, names, target)])
 
     def _ignoring_as(self, mirror: Git) -> Git:
         return replace(self.git, excludes=mirror.common_dir / "info/exclude")
 
-    def _copy(self, name: str, target: Path) -> bool:
+    def _copy(self, name: str, names: Container[str], target: Path) -> bool:
         origin, copy = real(self.top / name), real(target) / name
         # Links, on either side, must not carry a file across the edge of the roots or of the worktree.
-        if not (origin.is_file() and _inside(origin, self.roots)) or real(copy) != copy or copy.exists():
+        if not _inside(origin, self.roots) or real(copy) != copy or copy.exists():
+            return False
+        inner = str(origin.relative_to(self.top)) if origin.is_relative_to(self.top) else None
+        stays_a_link = inner and (self.top / name).is_symlink() and (inner in names or origin.is_dir())
+        if not (stays_a_link or origin.is_file()):
             return False
         copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(origin, copy)
+        if stays_a_link:  # as in node_modules
+            copy.symlink_to(os.path.relpath(origin, (self.top / name).parent))
+        else:
+            shutil.copy2(origin, copy)
         return True
 
     def _share_rules(self, mirror: Path, global_excludes: Path) -> None:

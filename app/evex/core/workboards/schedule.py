@@ -19,7 +19,7 @@ def advance(board: Board) -> None:
             item.retry()
     # Reviews first: each finishes an item and frees those that depend on it.
     for item in sorted(board.items, key=lambda item: item.status != "submitted"):
-        if not _obstacle(board, item) and (agents := _candidates(board, item)):
+        if not (_obstacle(board, item) or _would_conflict_again(board, item)) and (agents := _candidates(board, item)):
             _claim(board, item, agents[0], None)
 
 
@@ -82,6 +82,16 @@ def _obstacle(board: Board, item: Item) -> EvexError | None:
     if sum(bool(other.lease and other.lease.agent) for other in board.items) >= board.max_parallel:
         return EvexError("WORKBOARD_AT_CAPACITY", f"{board.max_parallel} steps are under way already. Call wait.")
     return None
+
+
+def _would_conflict_again(board: Board, item: Item) -> bool:
+    """Conflicts are resolved one at a time. Of several resolved at once, only the first would land."""
+    rivals = (other for other in board.items if other.status == "merging" or _resolves(other))
+    return item.status == "ready" and _resolves(item) and any(o.lease or o.status == "submitted" for o in rivals)
+
+
+def _resolves(item: Item) -> bool:
+    return any(setback.code == "MERGE_CONFLICT" for setback in item.feedback)
 
 
 def _runners(board: Board, item: Item, named: str | None) -> list[str]:
