@@ -1,12 +1,19 @@
 """A workboard as a table for the terminal."""
 
-from rich.console import Group
+from collections.abc import Iterable
+
+from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
-from evex.core.model import Json
+from mcp_bridge import Json
 
 _COLOURS = {"accepted": "green", "failed": "red", "blocked": "red", "canceled": "dim", "ready": ""}
+
+
+def print_boards(boards: Iterable[Json]) -> None:
+    for board in boards:
+        Console().print("", board_table(board))
 
 
 def board_table(board: Json) -> Group:
@@ -20,6 +27,7 @@ def board_table(board: Json) -> Group:
         table.add_row(*row)
     state = board["activity"].replace("_", " ") if board["status"] == "active" else board["status"]
     lines = [f"{decision['item_key']}: {decision['reason']}" for decision in board.get("decisions", [])]
+    lines += [board["error"]] if "error" in board else []
     if integration := board.get("integration"):
         lines.append(f"Branch {integration['branch']} at {integration['head_sha'][:12]}")
         if why := integration.get("not_copied_because"):

@@ -9,19 +9,27 @@ from evex.cli.output import print_json, print_untrusted
 from mcp_bridge import Json
 from mcp_bridge.errors import Fault
 
+_BOARDS_SHOWN = 5  # of each status, latest first
+
 
 def command(
     session: Annotated[str | None, typer.Argument(help="Show this session's turns.")] = None,
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the daemon, recent sessions and this project's Children, or one session."""
+    """Show the daemon, recent sessions, open workboards and this project's Children, or one session."""
     with Client(config) as client:
-        report = _session(client, session) if session else client.operate("status") | _children(client)
+        report = (
+            _session(client, session) if session else client.operate("status") | _children(client) | _boards(client)
+        )
     if as_json:
         print_json(report)
     else:
         print_untrusted("\n".join(_turn_lines(report) if session else _overview_lines(report)))
+        if report.get("workboards"):
+            from evex.cli.boards import print_boards  # rich is slow to import
+
+            print_boards(report["workboards"])
 
 
 def _children(client: Client) -> Json:
@@ -29,6 +37,22 @@ def _children(client: Client) -> Json:
         return {"children": client.call("list_children")["children"]}
     except Fault:  # this directory is in no project, or Missions are off
         return {"children": []}
+
+
+def _boards(client: Client) -> Json:
+    try:
+        listed = [client.call("get_workboard", status=status)["workboards"] for status in ("active", "paused")]
+    except Fault:  # workboards are off
+        return {"workboards": []}
+    return {"workboards": [_board(client, summary) for summaries in listed for summary in summaries[:_BOARDS_SHOWN]]}
+
+
+def _board(client: Client, summary: Json) -> Json:
+    try:
+        board = client.call("get_workboard", workboard_id=summary["workboard_id"])
+    except Fault as fault:
+        return {**summary, "items": [], "error": str(fault)}
+    return {key: value for key, value in board.items() if key not in ("integrator_brief", "next_offset")}
 
 
 def _session(client: Client, session: str) -> Json:
