@@ -63,12 +63,19 @@ async def test_a_handoff_carries_only_what_the_agent_has_not_seen(bridge, clis):
 
 @pytest.mark.parametrize("agent", AGENTS)
 async def test_a_megabyte_prompt_and_a_multi_megabyte_answer_survive(bridge, clis, agent):
+    (clis.home / ".gemini/settings.json").write_text('{"model": {"disableLoopDetection": true}}')
     prompt = TEXT * 100 + "word " * 199_000 + script(reply(TEXT + ".", times=50_000))
     result = await bridge("delegate_task", agent=agent, prompt=prompt, wait_sec=200)
     assert result["status"] == "completed", result
     assert any(json.dumps(prompt)[1:-1] in json.dumps(request.body) for request in clis.model.requests)
     assert await bridge.whole(result) == (TEXT + ".") * 50_000
     assert await bridge.whole(result, "prompt") == prompt
+
+
+async def test_gemini_breaking_off_is_not_a_success(bridge):
+    result = await bridge("delegate_task", agent="gemini", prompt=script(reply(TEXT, times=500)), wait_sec=200)
+    assert result["status"] == "failed"
+    assert "Loop detected" in result["error"]["message"]
 
 
 @pytest.mark.parametrize("agent", AGENTS)

@@ -1,6 +1,7 @@
 """OpenAI's Codex CLI."""
 
 import json
+import re
 import tomllib
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -93,6 +94,13 @@ class Codex(Cli):
                 "Codex's own config names a custom model provider. Turns do not load that config, so they would go "
                 "to OpenAI instead. Have the user set agents.codex.provider.baseUrl.",
             )
+        for path in secret_paths(launch.settings) if sandbox != "full-access" else ():
+            if re.search(r"[*?\[\]]", str(path)):
+                return EvexError(
+                    "SANDBOX_UNAVAILABLE",
+                    f"codex cannot be kept from reading {path}, which it would take for a pattern. "
+                    "Have the user move it to a path without * ? [ or ].",
+                )
         return None
 
 

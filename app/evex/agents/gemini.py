@@ -5,8 +5,10 @@ starts in a folder of ours, is given the project as a second one, and is held by
 """
 
 import json
+import os
 import re
 import shutil
+from itertools import product
 from pathlib import Path
 
 import tomlkit
@@ -43,14 +45,21 @@ class _Reader(Reader):
             case {"type": "message", "role": "assistant", "content": str(text)}:
                 self.say(text, continued=self._length > 0)
                 self._length += len(text)
+                self.error = None
                 if self._length > self.max_bytes:
                     raise output_too_large(self.max_bytes)
             case {"type": "tool_use", "tool_name": str(name)}:
-                self._length = 0
+                self._length, self.error = 0, None
                 self.tell(f"{name} {event['parameters'].get('file_path', '')}")
+            case {"type": "error", "message": str(message)}:
+                self.error = message
             case {"type": "result", "status": status}:
-                self.succeeded = status == "success"
-                self.error = None if self.succeeded else str(event["error"]["message"])
+                # It also reports success when it breaks off: on seeing a loop, or a context that would overflow.
+                if status != "success":
+                    self.error = str(event["error"]["message"])
+                elif not (self.error or self._length or event["stats"].get("output_tokens")):
+                    self.error = "nothing; the session may be too long for the model"
+                self.succeeded = self.error is None
                 names = {
                     "input_tokens": "input_tokens",
                     "cached_input_tokens": "cached",
@@ -92,7 +101,8 @@ class Gemini(Cli):
             "--output-format=stream-json",
             "--extensions=none",
             "--admin-policy=../policy.toml",  # relative, because it splits a path at any comma
-            f"--allowed-mcp-server-names={MCP_NAME if job.mcp else 'none'}",
+            # An empty list would allow them all, so name one that does not exist.
+            f"--allowed-mcp-server-names={MCP_NAME if job.mcp else job.session_id}",
             f"--approval-mode={_APPROVAL[job.sandbox]}",
             *([f"--resume={job.native_id}"] if job.native_id else []),
             *common_arguments(job, launch),
@@ -106,12 +116,12 @@ class Gemini(Cli):
 
     def obstacle(self, launch: Launch, sandbox: Sandbox, cwd: Path | None) -> EvexError | None:
         if cwd and sandbox != "full-access":
-            for path in secret_paths(launch.settings):
-                if path.is_relative_to(cwd):
+            for path, folder in product(secret_paths(launch.settings), [cwd, *_included_by_user()]):
+                if path.is_relative_to(folder):
                     return EvexError(
                         "SANDBOX_UNAVAILABLE",
-                        f"gemini cannot be kept from reading {path}, which is inside {cwd}. "
-                        "Use a narrower cwd or another agent.",
+                        f"gemini cannot be kept from reading {path}, which is inside {folder}. "
+                        "Use a narrower cwd (and includeDirectories, if its settings have any), or another agent.",
                     )
         return None
 
@@ -121,8 +131,19 @@ class Gemini(Cli):
         return f"{said}{f' (status {status})' if status else ''}{quota}"
 
 
+def _included_by_user() -> list[Path]:
+    """Its own settings, which may hold comments, can add folders that ours cannot take away."""
+    try:
+        text = (gemini_folder() / "settings.json").read_text("utf-8", errors="replace")
+    except OSError:
+        return []
+    lists = re.findall(r'"includeDirectories"\s*:\s*\[([^]]*)', text)
+    names = [name for each in lists for name in re.findall(r'"([^"]+)"', each)]
+    return [Path(os.path.realpath(os.path.expanduser(os.path.expandvars(name)))) for name in names]
+
+
 def _where_to_work(job: Job) -> str:
-    return f"The project is the directory {json.dumps(str(job.cwd))}. Give every tool an absolute path inside it."
+    return f"The project is the directory {json.dumps(str(job.cwd))}. Give every tool an absolute path in it."
 
 
 def _settings(job: Job, launch: Launch) -> Json:
@@ -148,8 +169,8 @@ def _policy(job: Job) -> list[Json]:
         {"toolName": _READ, "decision": "allow", "priority": 950},
     ]
 
-    def allow(tools: list[str], pattern: str) -> None:
-        rules.append({"toolName": tools, "argsPattern": pattern, "decision": "allow", "priority": 950})
+    def allow(tools: list[str], pattern: str, **more: bool) -> None:
+        rules.append({"toolName": tools, "argsPattern": pattern, "decision": "allow", "priority": 950, **more})
 
     if job.sandbox != "read-only":
         allow(_EDIT, rf'\x00"file_path":"{project}[/\\]')
@@ -158,7 +179,7 @@ def _policy(job: Job) -> list[Json]:
         pattern = rf'\x00"file_path":"{project}[^\x00]*[/\\](?i:{names}|\.\.)[/\\"]'
         rules.append({"toolName": _EDIT, "argsPattern": pattern, "decision": "deny", "priority": 960})
     if job.sandbox == "full-access":
-        allow(_SHELL, rf'\x00"dir_path":"{project}[/\\"]')
+        allow(_SHELL, rf'\x00"dir_path":"{project}[/\\"]', allowRedirection=True, allowCommandSubstitution=True)
     if job.mcp:
         rules.append({"toolName": "*", "mcpName": MCP_NAME, "decision": "allow", "priority": 950})
     return rules
