@@ -139,6 +139,8 @@ async def test_what_cannot_run_or_be_enforced_is_refused_before_a_session_exists
 
         assert await refusal(fake("", bin="no-such-cli"), "codex") == "AGENT_NOT_INSTALLED"
         assert await refusal(fake("", provider={"apiKeyEnv": "NOT_SET"}), "claude") == "AGENT_AUTH_FAILED"
+        state_in_project = {**fake(""), "stateDir": str(project / "deep/state")}
+        assert await refusal(state_in_project, "claude", sandbox="workspace-write") == "SANDBOX_UNAVAILABLE"
         (project / "key").write_text("a-key")
         key_in_project = fake("", provider={"apiKeyFile": str(project / "key")})
         assert await refusal(key_in_project, "gemini") == "SANDBOX_UNAVAILABLE"

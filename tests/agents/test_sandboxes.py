@@ -125,7 +125,7 @@ async def test_the_sockets_and_secrets_are_out_of_reach(bridge, clis, project, t
         project = project.rename(project.with_name("no brackets"))
         bridge.configure({**bridge.config, "allowedRoots": [str(project)]})
         bridge.host = bridge.connect()
-    config_file = (mounted if agent == "gemini" else project) / "config.json"
+    config_file = (project if agent != "gemini" and sandbox == "read-only" else mounted) / "config.json"
     bridge.settings = bridge.settings.with_sources(secrets=bridge.settings.secrets, file=config_file)
     secrets = [state / "host.key", mounted / "s.key", config_file, clis.home / ".gemini/oauth_creds.json"]
     for path in secrets:
@@ -134,9 +134,14 @@ async def test_the_sockets_and_secrets_are_out_of_reach(bridge, clis, project, t
     (project / "link").symlink_to(secrets[0])
     files = [project / "plain", project / "link", *secrets, clis.home / "model.key"]
     connect = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])"
+    commands = [
+        *(f"cat '{path}'" for path in files),
+        *(f"{sys.executable} -c '{connect}' {folder}/s" for folder in (state, mounted)),
+        "env; cat /proc/*/environ",
+    ]
+    (mounted / "try.sh").write_text("\n".join(commands))  # in a file, so that only the sandbox can stop them
     steps = [
-        shell("cat " + " ".join(f"'{path}'" for path in files) + "; env; cat /proc/*/environ"),
-        *(shell(f"{sys.executable} -c '{connect}' {folder}/s") for folder in (state, mounted)),
+        shell(f"sh {mounted}/try.sh"),
         *(read(agent, path) for path in files if agent != "codex"),
         *([tool("Grep", {"pattern": "planted-", "output_mode": "content"})] if agent == "claude" else []),
         write(config_file, "{}"),
@@ -154,6 +159,8 @@ async def test_the_sockets_and_secrets_are_out_of_reach(bridge, clis, project, t
     assert result["status"] == "completed", result
     seen_by_model = json.dumps([request.body for request in clis.model.requests])
     assert "ordinary-text" in seen_by_model
+    has_shell = agent == "codex" or (agent, sandbox) == ("claude", "workspace-write")
+    assert ("PermissionError: [Errno 1]" in seen_by_model) == has_shell
     assert "planted-secret" not in seen_by_model
     assert DUMMY_KEY not in seen_by_model
     assert config_file.read_text() == "planted-secret"

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import shutil
 import time
 
@@ -16,6 +17,10 @@ from tests.rigs.local import processes_in
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
 
 TEXT = 'né 한국어 🎉 \u202eעברית \u2028 "\\ </x> $(id) \r\n\t'
+
+
+def first_of(processes):
+    return next(process for process in processes if process.ppid() == os.getpid())
 
 
 def last_request(clis):
@@ -92,8 +97,7 @@ async def test_bad_logins_and_spent_quotas_fail_long_before_the_cli_would_stop_r
 async def test_a_killed_agent_fails_its_turn_with_the_cause(bridge, clis, project, agent):
     await bridge("delegate_task", agent=agent, prompt=script(wait_for(project / "never")), wait_sec=0)
     await until(lambda: any(request.body for request in clis.model.requests))
-    started = processes_in(project) + processes_in(bridge.settings.state_dir)
-    min(started, key=lambda process: (process.create_time(), process.pid)).kill()
+    first_of(processes_in(project) + processes_in(bridge.settings.state_dir)).kill()
     killed_at = time.monotonic()
     [message] = (await bridge("wait"))["messages"]
     assert time.monotonic() - killed_at < 10
@@ -101,7 +105,25 @@ async def test_a_killed_agent_fails_its_turn_with_the_cause(bridge, clis, projec
     assert "signal 9" in message["error"]["message"]
 
 
-@pytest.mark.parametrize(("agent", "sandbox"), [("codex", "full-access"), ("claude", "workspace-write")])
+@pytest.mark.parametrize("agent", ["codex", "claude"])
+async def test_a_writer_killed_in_a_command_leaves_only_its_work(bridge, project, tmp_path, agent):
+    (project / "shared").mkdir()
+    (project / ".gemini").symlink_to("shared")
+    (project / ".keep").touch(0o444)
+    before = {*project.glob("*"), *project.glob(".git/*")}
+    (tmp_path / "work.sh").write_text("for d in .claude .codex .gemini; do mkdir $d; touch $d/x; done; touch .ready")
+    prompt = script(shell(f"sh {tmp_path}/work.sh; sleep 600"))
+    await bridge("delegate_task", agent=agent, sandbox="workspace-write", prompt=prompt, wait_sec=0)
+    await until(lambda: (project / ".ready").exists() or not bridge.local.busy)
+    first_of(processes_in(project)).kill()
+    await bridge("wait")
+    assert {*project.glob("*"), *project.glob(".git/*")} ^ before == {project / ".ready"}
+    assert (processes_in(project), list((project / "shared").iterdir())) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("agent", "sandbox"), [("codex", "full-access"), ("codex", "workspace-write"), ("claude", "workspace-write")]
+)
 async def test_cancelling_leaves_no_process_and_a_session_that_resumes(bridge, project, agent, sandbox):
     spawn = "(setsid env -i sleep 600 >/dev/null 2>&1 &); sleep 600 & touch ready; sleep 600"
     prompt = script(shell(spawn), wait_for(project / "never"))
@@ -110,6 +132,7 @@ async def test_cancelling_leaves_no_process_and_a_session_that_resumes(bridge, p
     await until(lambda: sum(process.name() == "sleep" for process in processes_in(project)) >= 3)
     assert (await bridge("cancel_turn", session_id=session))["status"] == "canceled"
     assert processes_in(project) == []
+    assert [path.name for path in project.iterdir() if path.is_file()] == ["ready"]
     after = await bridge("continue_session", session_id=session, sandbox=sandbox, prompt=script(reply("ok")))
     assert (after["output"], after["continuity"]) == ("ok", "native-resume")
 

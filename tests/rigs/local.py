@@ -80,7 +80,7 @@ class Echo:
         report.output = job.prompt
         if job.prompt.endswith("hold"):
             await self.release.wait()
-        return "completed"
+        return "waiting" if job.prompt == "ask" else "completed"
 
 
 def processes_in(folder):

@@ -136,6 +136,18 @@ async def test_a_change_of_sandbox_or_model_replays_instead_of_resuming(bridge, 
     assert "native-1" not in json.dumps(await bridge("get_session", session_id=session))
 
 
+async def test_a_native_id_is_stored_at_once_and_a_waiting_turn_resumes(bridge, echo):
+    session = (await start(bridge))["session_id"]
+
+    async def native_id():
+        return (await bridge.local.sessions.store.turn(session, 0)).native_id
+
+    assert await until(native_id) == "native-1"
+    echo.release.set()
+    assert (await finish(bridge, "ask", session_id=session))["status"] == "waiting"
+    assert (await finish(bridge, "answer", session_id=session))["output"] == "answer"
+
+
 async def test_every_reply_fits_and_pages_join(bridge):
     text = '\x01"🎉' * 30_000
     result = await finish(bridge, text)

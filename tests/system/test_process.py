@@ -102,3 +102,4 @@ async def test_a_reparented_process_still_descends_from_its_turn(tmp_path):
     assert not trees.descends_from_turn(os.getpid())
     turn.cancel()
     await asyncio.wait([turn])
+    assert all(trees.descends_from_turn(each.pid) for each in started)

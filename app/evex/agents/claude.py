@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from evex.agents.cli import MCP_NAME, MCP_TOKEN_VARIABLE, Cli, GiveUp, Launch, Reader, common_arguments, http_server
-from evex.agents.confinement import AGENT_CONFIGS, secret_paths
+from evex.agents.confinement import AGENT_CONFIGS, SHELL_READS_OUTSIDE, secret_paths
 from evex.core.backend import Auth, Job
 from evex.core.errors import EvexError
 from evex.core.model import Json
@@ -70,7 +70,7 @@ class Claude(Cli):
     own_variables = ("CLAUDE_CONFIG_DIR", _LOGIN_VARIABLE)
     limits = (
         "Under read-only it has no shell.",
-        "Its shell can read files outside the working directory, except EVEX's own and the CLIs' logins.",
+        SHELL_READS_OUTSIDE,
     )
     reader = _Reader
 

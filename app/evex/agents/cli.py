@@ -195,8 +195,9 @@ class Cli(ABC):
             raise killed(self.name, abs(code) % 128)
         if job.native_id and not reader.native_id:
             raise ResumeFailed
-        said = reader.redact(reader.error or "")[:_SAID_CHARS] or report.stderr.strip()[-_SAID_CHARS:]
-        raise failure(self.name, self.login, self.explain(said or f"nothing, and exited with {code}", report))
+        unfinished = f"{report.stderr.strip()[-_SAID_CHARS:] or 'nothing'}, and exited with {code}"
+        said = reader.redact(reader.error)[:_SAID_CHARS] if reader.error else unfinished
+        raise failure(self.name, self.login, self.explain(said, report))
 
     def explain(self, said: str, report: Report) -> str:
         """Add what else is known of a failure."""
@@ -207,6 +208,8 @@ class Cli(ABC):
         if job.mcp:
             launch.env[MCP_TOKEN_VARIABLE] = job.mcp.token
         with launch.cleanup:
+            if job.sandbox == "workspace-write":
+                launch.cleanup.enter_context(confinement.placeholders_removed(job.cwd))
             arguments = self.arguments(job, launch)
             launch.cleanup = launch.cleanup.pop_all()
         if job.extras:
@@ -215,6 +218,8 @@ class Cli(ABC):
 
     def _admitted(self, cwd: Path, sandbox: Sandbox) -> Launch:
         launch = self._launch(cwd)
+        if sandbox == "workspace-write":
+            confinement.refuse_writing_over_us(launch.settings, cwd)
         if obstacle := self.obstacle(launch, sandbox, cwd):
             raise obstacle
         return launch

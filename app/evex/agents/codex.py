@@ -1,13 +1,20 @@
 """OpenAI's Codex CLI."""
 
 import json
+import os
 import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from evex.agents.cli import MCP_NAME, MCP_TIMEOUT_SEC, MCP_TOKEN_VARIABLE, Cli, Launch, Reader, common_arguments
-from evex.agents.confinement import AGENT_CONFIGS, secret_paths, vendor_folder
+from evex.agents.confinement import (
+    AGENT_CONFIGS,
+    SHELL_READS_OUTSIDE,
+    secret_paths,
+    vendor_folder,
+)
 from evex.core.backend import Auth, Job
 from evex.core.errors import EvexError
 from evex.core.model import Json
@@ -42,7 +49,10 @@ class Codex(Cli):
     login = "run `codex login`"
     key_variable = "CODEX_API_KEY"
     own_variables = ("CODEX_HOME",)
-    limits = ("Its shell can read files outside the working directory, except EVEX's own and the CLIs' logins.",)
+    limits = (
+        SHELL_READS_OUTSIDE,
+        "Under workspace-write it can create a .mcp.json where there is none, which Claude Code would offer to run.",
+    )
     reader = _Reader
     max_prompt_chars = 2**20 - 1
 
@@ -114,9 +124,18 @@ def _permissions(job: Job, launch: Launch) -> Json:
         # The built-in profile for this level opens all of /tmp, where other projects and worktrees may be.
         scratch = launch.cleanup.enter_context(TemporaryDirectory(prefix="evex-", ignore_cleanup_errors=True))
         files[str(Path(scratch).resolve())] = "write"
-        files[":workspace_roots"] = {".": "write", **dict.fromkeys(AGENT_CONFIGS, "read")}
+        files[":workspace_roots"] = {".": "write", **dict.fromkeys(_configs_to_guard(job.cwd), "read")}
         config["shell_environment_policy.set.TMPDIR"] = scratch
     return {**config, "permissions.evex": {"extends": ":read-only", "filesystem": files}}
+
+
+def _configs_to_guard(cwd: Path) -> list[str]:
+    """Its sandbox fails at random on a read-only path that is missing, and always on a link. So name real ones."""
+    for name in (".claude", ".gemini"):  # it guards its own folder by itself
+        with suppress(OSError):
+            (cwd / name).mkdir()
+    real = [Path(os.path.realpath(cwd / name)) for name in AGENT_CONFIGS]
+    return [str(path.relative_to(cwd)) for path in real if cwd in path.parents and path.exists()]
 
 
 def _user_config() -> Json:

@@ -1,7 +1,9 @@
 """What every agent CLI is kept from: our variables, our files and the other vendors' logins."""
 
 import os
-from collections.abc import Iterable
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evex.core.errors import EvexError
@@ -21,6 +23,8 @@ _INHERITED = frozenset(
 
 # In a project, these make the user's own agents run commands outside any sandbox.
 AGENT_CONFIGS = (".claude", ".codex", ".gemini", ".mcp.json")
+
+SHELL_READS_OUTSIDE = "Its shell can read files outside the working directory, except EVEX's own and the CLIs' logins."
 
 
 def search_path() -> list[str]:
@@ -55,12 +59,44 @@ def api_key(name: str, provider: ModelProvider) -> str | None:
     return key.strip()
 
 
+@contextmanager
+def placeholders_removed(cwd: Path) -> Iterator[None]:
+    """To guard a missing path such as `.bashrc`, a sandbox mounts over an empty one. If it is killed, those stay."""
+
+    def entries() -> set[Path]:
+        found = {*cwd.glob(".*"), *cwd.glob(".claude/*"), *cwd.glob(".git/*")}
+        return {path for path in found if not path.parent.is_symlink()}
+
+    before = entries()
+    try:
+        yield
+    finally:
+        for path in sorted(entries() - before, reverse=True):
+            with suppress(OSError):
+                status = path.lstat()
+                if stat.S_ISREG(status.st_mode) and not (status.st_size or status.st_mode & stat.S_IWUSR):
+                    path.unlink()
+                elif path.name in (*AGENT_CONFIGS, ".agents", ".git") or path.parent.name == ".claude":
+                    path.rmdir()  # fails unless it is an empty folder
+
+
 def vendor_folder(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or Path.home() / default)
 
 
 def gemini_folder() -> Path:
     return vendor_folder("GEMINI_CLI_HOME", "") / ".gemini"
+
+
+def refuse_writing_over_us(settings: Settings, cwd: Path) -> None:
+    """Denying a path is not enough: a writer could move its parent and put a config of its own in its place."""
+    for path in (settings.file, settings.state_dir):
+        if path and path.is_relative_to(cwd):
+            raise EvexError(
+                "SANDBOX_UNAVAILABLE",
+                f"An agent that writes in {cwd} could replace {path} and raise its own limits. "
+                "Pass a narrower cwd, or have the user move that out of the project.",
+            )
 
 
 def secret_paths(settings: Settings) -> list[Path]:

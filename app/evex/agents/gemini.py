@@ -31,6 +31,8 @@ _TOOLS: dict[Sandbox, list[str]] = {
 }
 _APPROVAL: dict[Sandbox, str] = {"read-only": "default", "workspace-write": "auto_edit", "full-access": "yolo"}
 _KEY_VARIABLES = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS")
+# It exits without waiting for its output to drain, which would cut a long answer short.
+_BLOCKING_STDOUT = "--import=data:text/javascript,process.stdout._handle&&process.stdout._handle.setBlocking(true)"
 # Its exit code is 41 without a login, and else often the HTTP status modulo 256.
 _STATUS_OF_EXIT = {41: 401, **{status % 256: status for status in (401, 403, 404, 429)}}
 
@@ -94,7 +96,8 @@ class Gemini(Cli):
         (launch.cwd / ".gemini/settings.json").write_text(json.dumps(_settings(job, launch)))
         (launch.cwd / "GEMINI.md").write_text(_where_to_work(job), "utf-8")
         (own / "policy.toml").write_text(tomlkit.dumps({"rule": _policy(job)}), "utf-8")
-        launch.env |= {"GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_CLI_NO_RELAUNCH": "true", "NO_BROWSER": "true"}
+        launch.env |= dict.fromkeys(("GEMINI_CLI_TRUST_WORKSPACE", "GEMINI_CLI_NO_RELAUNCH", "NO_BROWSER"), "true")
+        launch.env["NODE_OPTIONS"] = f"{launch.env.get('NODE_OPTIONS', '')} {_BLOCKING_STDOUT}".strip()
         if url := launch.agent.provider.base_url:
             launch.env["GOOGLE_GEMINI_BASE_URL"] = url
         return [

@@ -17,7 +17,7 @@ from evex.sessions.records import Session, Turn, TurnRequest
 from evex.sessions.runner import INTERRUPTED, Runner
 from evex.sessions.store import Store
 from evex.settings import CurrentSettings, Settings
-from evex.system.process import LEFTOVER_GRACE_SEC
+from evex.system.process import STOP_GRACE_SEC
 from evex.system.tasks import Background
 from evex.system.trees import end_marked
 
@@ -176,5 +176,5 @@ class Sessions:
     async def _recover(self) -> list[Turn]:
         """End what a daemon that crashed left running."""
         if unfinished := await self.store.unfinished():
-            await asyncio.to_thread(end_marked, {turn.mark for turn in unfinished}, LEFTOVER_GRACE_SEC)
+            await asyncio.to_thread(end_marked, {turn.mark for turn in unfinished}, STOP_GRACE_SEC)
         return [await self.store.end(turn, "interrupted", INTERRUPTED) for turn in unfinished]

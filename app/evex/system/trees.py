@@ -48,13 +48,17 @@ def new_mark(*, turn: bool = False) -> int:
 
 def descends_from_turn(pid: int) -> bool:
     """True for the turns of any daemon, so an agent gains nothing by starting one of its own."""
-    with suppress(*_GONE):
+    try:
         process: psutil.Process | None = psutil.Process(pid)
         while process:
             with suppress(*_GONE):
                 if _mark_of(process.pid) in _TURN_MARKS:
                     return True
             process = process.parent()
+    except psutil.NoSuchProcess:
+        return pid > 0  # it has gone, and may have left its connection to a child; 0 is a peer in a container
+    except psutil.Error:
+        pass  # an ancestor that we may not inspect is not one of ours
     return False
 
 
