@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shutil
+import subprocess
 import time
 
 import pytest
@@ -110,14 +111,15 @@ async def test_a_writer_killed_in_a_command_leaves_only_its_work(bridge, project
     (project / "shared").mkdir()
     (project / ".gemini").symlink_to("shared")
     (project / ".keep").touch(0o444)
-    before = {*project.glob("*"), *project.glob(".git/*")}
+    before = set(project.iterdir())
     (tmp_path / "work.sh").write_text("for d in .claude .codex .gemini; do mkdir $d; touch $d/x; done; touch .ready")
     prompt = script(shell(f"sh {tmp_path}/work.sh; sleep 600"))
     await bridge("delegate_task", agent=agent, sandbox="workspace-write", prompt=prompt, wait_sec=0)
     await until(lambda: (project / ".ready").exists() or not bridge.local.busy)
     first_of(processes_in(project)).kill()
     await bridge("wait")
-    assert {*project.glob("*"), *project.glob(".git/*")} ^ before == {project / ".ready"}
+    assert set(project.iterdir()) ^ before == {project / ".ready"}
+    assert subprocess.run(["git", "status"], cwd=project, capture_output=True).returncode == 0
     assert (processes_in(project), list((project / "shared").iterdir())) == ([], [])
 
 

@@ -1,12 +1,13 @@
 import asyncio
 import os
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from evex.core.errors import EvexError
-from evex.system import process, trees
+from evex.system import process, spawn, trees
 from tests.rigs import until
 from tests.rigs.local import processes_in
 
@@ -25,7 +26,9 @@ def stream(command, cwd, on_line, **more):
     return process.stream(["sh", "-c", command], env=ENV, cwd=cwd, on_line=on_line, on_stderr=len, **options)
 
 
-async def test_input_and_both_outputs_flow_at_once():
+@pytest.mark.parametrize("platform", [sys.platform, "win32"], ids=["event loop", "threads"])
+async def test_input_and_both_outputs_flow_at_once(monkeypatch, platform):
+    monkeypatch.setattr(spawn, "sys", SimpleNamespace(platform=platform))
     done = await run("tee /dev/null; echo oops >&2; exit 3", stdin=b"x" * 3_000_000)
     assert (done.returncode, len(done.stdout), done.stderr, done.truncated) == (3, 3_000_000, b"oops\n", False)
 

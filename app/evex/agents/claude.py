@@ -114,7 +114,7 @@ class Claude(Cli):
         reason = None
         if sys.platform == "win32":
             reason = "it has no sandbox on Windows" if sandbox == "workspace-write" else None
-        elif sandbox == "full-access" and os.geteuid() == 0 and launch.env.get("IS_SANDBOX") != "1":
+        elif sandbox == "full-access" and os.geteuid() == 0:
             reason = "it refuses full access as root"
         elif sandbox == "workspace-write" and sys.platform == "linux":
             missing = [tool for tool in ("bwrap", "socat") if not shutil.which(tool, path=launch.env["PATH"])]

@@ -76,7 +76,7 @@ def placeholders_removed(cwd: Path) -> Iterator[None]:
                 status = path.lstat()
                 if stat.S_ISREG(status.st_mode) and not (status.st_size or status.st_mode & stat.S_IWUSR):
                     path.unlink()
-                elif path.name in (*AGENT_CONFIGS, ".agents", ".git") or path.parent.name == ".claude":
+                elif path.name in (*AGENT_CONFIGS, ".agents", ".aws", ".git") or path.parent.name == ".claude":
                     path.rmdir()  # fails unless it is an empty folder
 
 

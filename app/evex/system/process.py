@@ -3,17 +3,16 @@
 import asyncio
 import os
 import shutil
-import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import cast
+from typing import Any
 
 from evex.core.errors import EvexError
 from evex.system.launchers import BATCH_SUFFIXES, unwrap_launcher
-from evex.system.trees import end_marked, marking, new_mark
+from evex.system.spawn import Spawned
+from evex.system.trees import end_marked, new_mark
 
 STOP_GRACE_SEC = 3  # for a program that is asked to stop
 LEFTOVER_GRACE_SEC = 0.5  # for what it left behind when it exited
@@ -43,9 +42,9 @@ async def run(
     """Run a program to its end or its time-out, and keep the first, or the last, `max_bytes` of each stream."""
     stdout, stderr = Capture(max_bytes, keep_end=keep_end), Capture(max_bytes, keep_end=keep_end)
     child = _Child(stdout.add, stderr.add, new_mark())
-    timed_out = await child.supervise(argv, env, cwd, stdin, timeout_sec=timeout_sec, sweep=False)
+    returncode, timed_out = await child.supervise(argv, env, cwd, stdin, timeout_sec=timeout_sec, sweep=False)
     return Completed(
-        returncode=child.exited.result(),
+        returncode=returncode,
         stdout=bytes(stdout.kept),
         stderr=bytes(stderr.kept),
         timed_out=timed_out,
@@ -70,9 +69,9 @@ async def stream(
     """
     lines = _Lines(on_line, max_line_bytes)
     child = _Child(lines.add, on_stderr, mark)
-    await child.supervise(argv, env, cwd, stdin, timeout_sec=None, sweep=True)
+    returncode, _ = await child.supervise(argv, env, cwd, stdin, timeout_sec=None, sweep=True)
     lines.add(b"\n")
-    return child.exited.result()
+    return returncode
 
 
 class Capture:
@@ -113,12 +112,11 @@ def output_too_large(max_bytes: int) -> EvexError:
     )
 
 
-class _Child(asyncio.SubprocessProtocol):
+class _Child:
     """Tells the exit from the end of the output, which a descendant can hold open for ever."""
 
     def __init__(self, stdout: Sink, stderr: Sink, mark: int) -> None:
         loop = asyncio.get_running_loop()
-        self.exited: asyncio.Future[int] = loop.create_future()
         self._drained: asyncio.Future[None] = loop.create_future()
         self._fault: asyncio.Future[Exception] = loop.create_future()
         self._sinks = {1: stdout, 2: stderr}
@@ -133,69 +131,46 @@ class _Child(asyncio.SubprocessProtocol):
         *,
         timeout_sec: float | None,
         sweep: bool,
-    ) -> bool:
-        """Return whether it timed out. Without `sweep`, a clean exit skips the search of all processes."""
-        spawn = asyncio.ensure_future(self._spawn(argv, env, cwd, stdin))
-        try:
-            await asyncio.shield(spawn)
-            ends: list[asyncio.Future[object]] = [self.exited, self._fault]  # type: ignore[list-item]
-            ended, _ = await asyncio.wait(ends, timeout=timeout_sec, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            await _despite_cancellation(asyncio.ensure_future(self._finish(spawn, sweep)))
-        if self._fault.done():
-            raise self._fault.result()
-        return not ended
-
-    async def _spawn(self, argv: Sequence[str | Path], env: Mapping[str, str], cwd: Path | None, stdin: bytes) -> None:
+    ) -> tuple[int, bool]:
+        """Return the exit code and whether it timed out. Without `sweep`, a clean exit skips the search for strays."""
         command = list(map(str, argv))
         if sys.platform == "win32":
             command[:1] = await asyncio.to_thread(_without_batch_file, command[0], env)
-        transport, _ = await asyncio.get_running_loop().subprocess_exec(
-            lambda: self, *command, cwd=cwd, start_new_session=True, **marking(self._mark, env)
-        )
-        pipe = cast(asyncio.WriteTransport | None, transport.get_pipe_transport(0))
-        if pipe and not pipe.is_closing():  # a quick program has exited by now
-            pipe.write(stdin)
-            pipe.close()
+        spawned = Spawned(command, env, cwd, stdin, self._mark, self._receive)
+        try:
+            ends: list[asyncio.Future[Any]] = [spawned.exited, self._fault]
+            ended, _ = await asyncio.wait(ends, timeout=timeout_sec, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            await _despite_cancellation(asyncio.ensure_future(self._finish(spawned, sweep)))
+        if self._fault.done():
+            raise self._fault.result()
+        return spawned.exited.result(), not ended
 
-    async def _finish(self, spawn: asyncio.Future[None], sweep: bool) -> None:
-        await asyncio.wait([spawn])
-        if spawn.exception():
-            return
-        if not self.exited.done():
+    async def _finish(self, spawned: Spawned, sweep: bool) -> None:
+        if not spawned.exited.done():
             await asyncio.to_thread(end_marked, [self._mark], STOP_GRACE_SEC)
         elif sweep or not await self._wait_drained(0.1):
             await asyncio.to_thread(end_marked, [self._mark], LEFTOVER_GRACE_SEC)
-        with suppress(OSError):
-            if sys.platform == "win32":
-                self._transport.kill()
-            else:
-                os.killpg(self._transport.get_pid(), signal.SIGKILL)
-        await self.exited
+        spawned.kill_group()
+        await spawned.exited
         await self._wait_drained(1)
-        self._transport.close()
+        spawned.close()
 
     async def _wait_drained(self, seconds: float) -> bool:
         if not self._drained.done():
             await asyncio.wait([self._drained], timeout=seconds)
         return self._drained.done()
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.SubprocessTransport, transport)
-
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
-        try:
-            if fd == 2 or not self._fault.done():
-                self._sinks[fd](data)
-        except Exception as error:
-            self._fault.set_result(error)
-
-    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        if self._sinks.pop(fd, None) and not self._sinks:
-            self._drained.set_result(None)
-
-    def process_exited(self) -> None:
-        self.exited.set_result(cast(int, self._transport.get_returncode()))
+    def _receive(self, number: int, data: bytes) -> None:
+        if not data:
+            del self._sinks[number]
+            if not self._sinks:
+                self._drained.set_result(None)
+        elif not self._fault.done():
+            try:
+                self._sinks[number](data)
+            except Exception as error:
+                self._fault.set_result(error)
 
 
 async def _despite_cancellation(work: asyncio.Future[None]) -> None:

@@ -8,11 +8,10 @@ limit on file locks, which the kernel ignores and which survives `env -i`. Elsew
 import os
 import secrets
 import sys
+import threading
 import time
-from collections.abc import Collection, Mapping
-from contextlib import suppress
-from functools import partial
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -25,18 +24,27 @@ _GONE = (psutil.Error, OSError, ValueError)
 if sys.platform == "linux":
     import resource
 
-    def marking(mark: int, env: Mapping[str, str]) -> dict[str, Any]:
-        """The arguments that start a process with this mark."""
-        limits = (mark, resource.getrlimit(_RLIMIT_LOCKS)[1])
-        return {"env": env, "preexec_fn": partial(resource.setrlimit, _RLIMIT_LOCKS, limits)}
+    _lending = threading.Lock()  # held while this process carries the mark of its next child
+
+    @contextmanager
+    def marking(mark: int, env: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
+        """A process started in this block, with the environment that it gives, has the mark from its first moment."""
+        with _lending:
+            ours = resource.getrlimit(_RLIMIT_LOCKS)
+            resource.setrlimit(_RLIMIT_LOCKS, (mark, ours[1]))
+            try:
+                yield env
+            finally:
+                resource.setrlimit(_RLIMIT_LOCKS, ours)
 
     def _mark_of(pid: int) -> int:
-        return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+        return 0 if pid == os.getpid() else resource.prlimit(pid, _RLIMIT_LOCKS)[0]
 
 else:
 
-    def marking(mark: int, env: Mapping[str, str]) -> dict[str, Any]:
-        return {"env": {**env, _VARIABLE: str(mark)}}
+    @contextmanager
+    def marking(mark: int, env: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
+        yield {**env, _VARIABLE: str(mark)}
 
     def _mark_of(pid: int) -> int:
         return int(psutil.Process(pid).environ().get(_VARIABLE, 0))
