@@ -12,10 +12,11 @@ _ACCEPTED = re.compile(r'message_key\\*":\\*"([\w.-]+)\\*",\\*"status\\*":\\*"(?
 async def audit(run):
     lost, repeated, twice = [], [], []
     executions = Counter(run.ledger.read_text().split())
-    inboxes = {main: await main.messages() for main in {main for main, _ in run.ordered}}
+    inboxes = {main: await run.openhands.readable_messages(main.id) for main in {main for main, _ in run.ordered}}
     for (main, key), turns in run.ordered.items():
         events = await run.openhands.events(main.child_id(key))
         prompts = [(event["id"], envelope_of(event).get("message_key")) for event in events if is_prompt(event)]
+        continued = {event.get("parent_id") for event in events if event["kind"] != "ConversationStateUpdateEvent"}
         accepted = set(_ACCEPTED.findall(json.dumps(events)))
         received = [message for message in inboxes[main] if message["task_key"] == key]
         for turn in turns:
@@ -27,7 +28,7 @@ async def audit(run):
                 lost.append(turn)
             if len(reports) > 1 or len(wakes) > 1 or needless:
                 repeated.append(turn)
-            if len(ids) > 1 or executions[turn] > 1:
+            if len(continued.intersection(ids)) > 1 or executions[turn] > 1:
                 twice.append(turn)
     return {
         "turns": sum(map(len, run.ordered.values())),

@@ -67,7 +67,7 @@ class Run:
     async def keep_busy(self, main):
         while True:
             with suppress(httpx.HTTPError, AssertionError):
-                await self.openhands.say(main.id, script(shell("sleep 3")))
+                await self.openhands.say(main.id, script(shell("sleep 2"), sleep(2)))
                 self.faults["busy Main"] += 1
             await asyncio.sleep(5)
 

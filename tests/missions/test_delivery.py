@@ -116,7 +116,7 @@ async def test_repeated_hooks_give_no_second_wake_even_a_thousand_events_later(g
     request = main.request("quiet", reply("all done"))
     child_id = (await main.call("create_child", **request))["child_id"]
     await main.receives(1)
-    await openhands.api("POST", f"/conversations/{main.id}/interrupt")
+    await nothing_waits(gateway, main)
     filler = {"content": [{"type": "text", "text": "filler"}], "run": False}
     for _ in range(1000):
         await openhands.api("POST", f"/conversations/{main.id}/events", filler)

@@ -101,6 +101,7 @@ async def test_a_replica_serves_any_call_and_takes_over_from_a_dead_one(openhand
             *(one.call(main.token, "create_child", **request) for one in (first, second) * 3)
         )
         assert sorted(answer["created"] for answer in answers) == [False] * 5 + [True]
+        assert {answer["status"] for answer in answers} == {"started"}
         await main.create(
             "watched by the first",
             wait_for(tmp_path / "go"),
@@ -115,7 +116,7 @@ async def test_a_replica_serves_any_call_and_takes_over_from_a_dead_one(openhand
 
 
 async def test_server_restarts_and_the_run_limit(tmp_path):
-    with running_openhands(tmp_path / "openhands", OH_MAX_CONCURRENT_RUNS="2") as openhands:
+    with running_openhands(tmp_path / "openhands", OH_MAX_CONCURRENT_RUNS="3") as openhands:
         acp = {"openhands": {"agent": openhands.acp_agent()}}
         impatient = {"limits": {"childStartSec": 2}}
         with (
@@ -125,6 +126,12 @@ async def test_server_restarts_and_the_run_limit(tmp_path):
         ):
             mains = [await gateway.main(), await acp_gateway.main()]
             patient, hasty, logs = await gateway.main(), await impatient_gateway.main(), []
+            # OpenHands takes a message during a model call, but a crash in that call cuts it off the branch.
+            thinking = await gateway.main()
+            await openhands.say(thinking.id, script(wait_for(tmp_path / "thought")))
+            await thinking.create("prompt", REPORT)
+            await thinking.receives(1)
+            await thinking.reaches("prompt", "finished")
             for main in mains:
                 created = await main.create("cut", shell("echo ran >> runs.log"), wait_for(tmp_path / "never"))
                 logs.append(Path(created["checkout_path"], "runs.log"))
@@ -138,7 +145,9 @@ async def test_server_restarts_and_the_run_limit(tmp_path):
             assert "OH_MAX_CONCURRENT_RUNS" in wake["error"]
 
             openhands.stop()
+            (tmp_path / "thought").touch()
             await openhands.start()
+            assert gist(await until(lambda: openhands.readable_messages(thinking.id))) == [("prompt", "RESULT")]
             assert gist(await patient.receives(1)) == [("later", "RESULT")]
             for main, log in zip(mains, logs, strict=True):
                 [wake] = await main.receives(1)

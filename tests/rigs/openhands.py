@@ -11,7 +11,7 @@ import pytest
 from evex.core.messages import read_message
 from evex.demo.model import ChatCompletions, ScriptedModel
 from evex.demo.openhands import EmbeddedOpenHands, native_agent, scripted_llm
-from evex.providers.openhands.log import text_of
+from evex.providers.openhands.log import is_prompt, text_of
 from tests.rigs import TOOLS, until
 from tests.rigs.clis import CLI_BIN, DUMMY_KEY, Clis
 from tests.rigs.dialects import CLI_DIALECTS
@@ -72,9 +72,18 @@ class OpenHands(EmbeddedOpenHands):
         return [event for page in pages for event in page["items"]]
 
     async def messages(self, conversation_id):
-        """All that EVEX has put in the conversation, oldest first."""
+        """All that EVEX has put in the conversation's log, oldest first."""
         prompts = await self.events(conversation_id, "source=user&kind=MessageEvent")
         return [message for prompt in prompts if (message := read_message(text_of(prompt)))]
+
+    async def readable_messages(self, conversation_id):
+        """Those on the branch that the agent reads. A crash can leave a message in the log and off the branch."""
+        head = (await self.conversation(conversation_id))["leaf_event_id"]
+        events, branch = {event["id"]: event for event in await self.events(conversation_id)}, []
+        while head in events:
+            branch.append(events[head])
+            head = events[head].get("parent_id")
+        return [message for event in reversed(branch) if is_prompt(event) and (message := read_message(text_of(event)))]
 
 
 @contextmanager

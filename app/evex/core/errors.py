@@ -28,3 +28,7 @@ def describe_faults(error: ValidationError) -> str:
 
 class Unavailable(EvexError):
     """A fault that passes, such as a server that is down or full. The work is kept and tried again."""
+
+
+class Unsaved(Unavailable):
+    """The recipient has the message, but would lose it in a crash. Our copy is kept until that has changed."""

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 
-from evex.core.errors import EvexError
+from evex.core.errors import EvexError, Unsaved
 from evex.core.messages import REPORTS, Message
 from evex.core.missions import Child
 from evex.core.ports import RECIPIENT_MISSING, Inbox
@@ -47,14 +47,20 @@ class Courier:
             self.workers.kick(child.id, child)
 
     async def _empty_outbox(self, child: Child) -> None:
+        unsaved = None
         async with self._control.lock(f"outbox-{child.id}"):
             for letter in await self.outbox.letters(child.id):
                 try:
                     await self._deliver(letter)
+                except Unsaved as error:
+                    unsaved = error  # the next letter need not wait for this one
+                    self.outbox.answer(letter.message, "delivered")
                 except EvexError as error:
                     if error.code != RECIPIENT_MISSING or time.time() < letter.accepted_at + _KEPT_FOR_MISSING_SEC:
                         raise
                     await self.outbox.close(letter, "dropped")
+        if unsaved:
+            raise unsaved
         self.emptied(child)
 
     async def _deliver(self, letter: Letter) -> None:

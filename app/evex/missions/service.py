@@ -21,7 +21,7 @@ from evex.missions.inspector import Inspector
 from evex.missions.overview import Overview
 from evex.missions.recovery import Recovery
 from evex.missions.roster import Roster
-from evex.missions.spool import Letter
+from evex.missions.spool import GONE, Letter
 from evex.missions.supervisor import Supervisor
 from evex.settings import CurrentSettings
 from evex.system.metrics import WAITING
@@ -126,7 +126,7 @@ class Missions:
                 await self._authority.cancel(one)
                 stops.append(self._order(one, cancel_message(one, notice.message_key, reason)))
         status, *_ = await asyncio.gather(*stops)
-        return {"child_id": child.id, "status": "canceling" if status == "queued" else status}
+        return {"child_id": child.id, "status": {"queued": "canceling", GONE: "canceled"}.get(status, status)}
 
     async def cancel_for_person(self, child: Child, reason: str) -> None:
         """Its Main did not ask for this, and would otherwise wait for ever."""
@@ -143,7 +143,8 @@ class Missions:
         self._authority.require_renewable(child)
         if not await asyncio.to_thread(child.worktree.path.is_dir):
             raise EvexError("WORKTREE_GONE", f"The checkout of {task_key!r} was removed. Create a new Child.")
-        return {"child_id": child.id, "status": await self._order(child, message)}
+        status = await self._order(child, message)
+        return {"child_id": child.id, "status": "resumed" if status == GONE else status}
 
     async def list_children(self, main_id: str) -> list[Json]:
         return [
@@ -170,13 +171,14 @@ class Missions:
     async def _create_child(self, main: Main, request: ChildRequest) -> Json:
         child, created = await self._creation.accept(main, request)
         self._tell(child)
-        orders, status = self._supervisor.orders, "started"
+        orders, status = self._supervisor.orders, GONE
         with orders.expecting(child.message("MISSION", MISSION_KEY)) as outcome:
             if created or any(order.message.kind == "MISSION" for order in await orders.letters(child.id)):
                 self._supervisor.changed(child)
                 status = await outcome(_MAIN_PATIENCE_SEC)
-            elif not await self.roster.get(main.id, child.id):
-                raise EvexError("START_FAILED", f"{child.task_key!r} could not start. Call again to learn why.")
+        if status == GONE and not await self.roster.get(main.id, child.id):
+            raise EvexError("START_FAILED", f"{child.task_key!r} could not start. Call again to learn why.")
+        status = "started" if status == GONE else status
         result = {"child_id": child.id, "created": created, "status": status, "checkout_path": str(child.worktree.path)}
         result["branch"] = child.worktree.branch
         if link := self.link(child):

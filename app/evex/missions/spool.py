@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from dataclasses import dataclass
 
 from pydantic import Field
 
@@ -17,6 +17,7 @@ from evex.missions.control import Control
 from evex.system.metrics import DELIVERY_SECONDS, MESSAGES
 
 log = logging.getLogger(__name__)
+GONE = "gone"  # the outcome of a letter that another replica dealt with
 _TRIED = ".tried"
 
 
@@ -28,13 +29,20 @@ class Letter(Model):
     tried: bool = Field(False, exclude=True)  # a post went out and may have arrived, or may still
 
 
+@dataclass(eq=False)
+class _Caller:
+    message: Message
+    outcome: asyncio.Future[str | EvexError]
+    stored: bool = False
+
+
 class Spool:
     """One folder of letters for each Child. Only the holder of the folder's lock may hand them over."""
 
     def __init__(self, control: Control, name: str) -> None:
         self._control = control
         self._name = name
-        self._callers: dict[str, list[asyncio.Future[str]]] = {}
+        self._callers: dict[str, list[_Caller]] = {}  # by Child
 
     async def put(self, letter: Letter) -> bool:
         """Store the letter so that it survives a crash. False if one with its key is already waiting."""
@@ -58,6 +66,15 @@ class Spool:
         """Oldest first."""
         return await asyncio.to_thread(self._read, child_id)
 
+    async def take_up(self, child_id: str) -> list[Letter]:
+        """The letters, for the holder of the lock. A call that waits for one that is no longer there is told."""
+        expected = [caller.message for caller in self._callers.get(child_id, ()) if caller.stored]
+        letters = await self.letters(child_id)
+        for message in expected:
+            if all(letter.message.id != message.id for letter in letters):
+                self.answer(message, GONE)
+        return letters
+
     async def child_ids(self) -> list[str]:
         return await asyncio.to_thread(self._control.names, self._name)
 
@@ -79,31 +96,32 @@ class Spool:
 
     def answer(self, message: Message, outcome: str | EvexError) -> bool:
         """Tell the calls that wait for this message. False if none does."""
-        waiting = [caller for caller in self._callers.get(message.id, ()) if not caller.done()]
+        callers = self._callers.get(message.child_id, ())
+        waiting = [caller for caller in callers if caller.message.id == message.id and not caller.outcome.done()]
         for caller in waiting:
-            if isinstance(outcome, EvexError):
-                caller.set_exception(outcome)
-            else:
-                caller.set_result(outcome)
+            caller.outcome.set_result(outcome)
         return bool(waiting)
 
     @contextmanager
     def expecting(self, message: Message) -> Iterator[Callable[[float], Awaitable[str]]]:
-        """Gives a function that waits so many seconds for the message's outcome, and else says `queued`."""
-        caller: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        callers = self._callers.setdefault(message.id, [])
+        """Gives a function that waits so many seconds for the stored message's outcome, and else says `queued`."""
+        caller = _Caller(message, asyncio.get_running_loop().create_future())
+        callers = self._callers.setdefault(message.child_id, [])
         callers.append(caller)
 
         async def outcome(patience_sec: float) -> str:
-            await asyncio.wait([caller], timeout=patience_sec)
-            return caller.result() if caller.done() else "queued"
+            caller.stored = True
+            await asyncio.wait([caller.outcome], timeout=patience_sec)
+            if isinstance(result := caller.outcome.result() if caller.outcome.done() else "queued", EvexError):
+                raise result
+            return result
 
         try:
             yield outcome
         finally:
             callers.remove(caller)
             if not callers:
-                del self._callers[message.id]
+                del self._callers[message.child_id]
 
     def _file(self, letter: Letter) -> str:
         return f"{self._name}/{letter.child.id}/{letter.message.id}"

@@ -65,7 +65,7 @@ class Supervisor:
 
     async def _run_pass(self, child: Child) -> None:
         async with self._control.lock(f"child-{child.id}"):
-            orders = await self.orders.letters(child.id)
+            orders = await self.orders.take_up(child.id)
             try:
                 # A start that was refused may since have been asked for anew, with another Mission.
                 child = orders[0].child if orders else await self._roster.get(child.main_id, child.id) or child

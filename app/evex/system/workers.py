@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from evex.core.errors import EvexError
+from evex.core.errors import EvexError, Unsaved
 from evex.system.tasks import Background
 
 log = logging.getLogger(__name__)
@@ -65,6 +65,8 @@ class Workers(Generic[T]):
         level = logging.WARNING if first_try else logging.DEBUG
         try:
             await self._run_pass(subject)
+        except Unsaved:
+            pass  # routine
         except EvexError as error:
             log.log(level, "will try again", extra={"key": key, "code": error.code})
         except Exception:

@@ -92,7 +92,10 @@ class Admission:
         stream = await self._streams.run(child, STARTABLE)
         try:
             async with asyncio.timeout(_TURN_SEC):
-                while stream.run_asked or (conversation := await self._reread(child))["execution_status"] == "running":
+                while (
+                    stream.run_asked
+                    or (conversation := await self._client.existing(child.id))["execution_status"] == "running"
+                ):
                     await stream.stirred.wait()
                     stream.stirred.clear()
                     if stream.task.done():
@@ -100,11 +103,6 @@ class Admission:
         except TimeoutError:
             raise EvexError("START_FAILED", f"The agent did not answer its start-up check in {_TURN_SEC} s.") from None
         return conversation
-
-    async def _reread(self, child: Child) -> Json:
-        if conversation := await self._client.conversation(child.id):
-            return conversation
-        raise Unavailable("OPENHANDS_FAILED", "The Child's conversation was deleted while it started.")
 
     async def _verify(self, child: Child, conversation: Json) -> None:
         # `stuck` is an agent that kept trying the tools that were blocked.

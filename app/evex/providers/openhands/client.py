@@ -8,6 +8,7 @@ import httpx
 
 from evex.core.errors import EvexError, Unavailable
 from evex.core.model import Json
+from evex.core.ports import RECIPIENT_MISSING
 from evex.system.http import Lanes
 from evex.system.metrics import UPSTREAM
 
@@ -54,9 +55,14 @@ class Client:
         response = await self.request("GET", at(conversation_id), expect=(404,))
         return response.json() if response.is_success else None
 
-    async def pages(self, path: str) -> AsyncGenerator[Json]:
+    async def existing(self, conversation_id: str) -> Json:
+        if conversation := await self.conversation(conversation_id):
+            return conversation
+        raise EvexError(RECIPIENT_MISSING, f"OpenHands has no conversation {conversation_id}.")
+
+    async def pages(self, path: str, *, start: str | None = None) -> AsyncGenerator[Json]:
         """Every item of a search, a page at a time. What does not exist has none."""
-        more = ""
+        more = f"&page_id={start}" if start else ""
         while (response := await self.request("GET", f"{path}&limit=100{more}", expect=(404,))).is_success:
             page = await asyncio.to_thread(response.json)  # it can be megabytes
             for item in page["items"]:

@@ -15,6 +15,11 @@ def is_acp(conversation: Json) -> bool:
     return bool(conversation["agent"]["kind"] == "ACPAgent")
 
 
+def is_in_step(conversation: Json) -> bool:
+    """A native agent's step holds the conversation's lock while a tool runs, and puts off saving until it ends."""
+    return conversation["execution_status"] == "running" and not is_acp(conversation)
+
+
 def usage_of(conversation: Json) -> Counts:
     models = conversation["stats"]["usage_to_metrics"].values()
     tokens = [model["accumulated_token_usage"] for model in models if model.get("accumulated_token_usage")]
@@ -71,6 +76,30 @@ def tail_of(events: Sequence[Json]) -> Tail:
         response=next(filter(None, map(_response_in, since)), ""),
         error=next(errors, None),
     )
+
+
+def without_later_prompts(events: list[Json], last_prompt_id: str) -> list[Json]:
+    """Leave out prompts that the conversation does not know of: they have only just come, or a crash cut them off."""
+    later = list(takewhile(lambda event: event["id"] != last_prompt_id, events))
+    return [event for event in later if not is_prompt(event)] + events[len(later) :]
+
+
+def survives(prompt_and_later: Sequence[Json], conversation: Json) -> bool | None:
+    """Whether a prompt is on the branch that the agent reads, even after a crash. None if that is still open.
+
+    OpenHands logs an event at once, but saves the head of the branch only between steps. A crash inside one leaves the
+    prompt in the log, where a search finds it, and off the branch. Unlike elsewhere, these events are oldest first.
+    """
+    prompt, *later = prompt_and_later
+    branch = {prompt["id"]}
+    for event in later:
+        if event["kind"] != "ConversationStateUpdateEvent":
+            if event.get("parent_id") not in branch:
+                return False
+            if event["kind"] == "ActionEvent":  # a restart picks the branch up from there
+                return True
+            branch.add(event["id"])
+    return None if is_in_step(conversation) else conversation["leaf_event_id"] in branch
 
 
 def _response_in(event: Json) -> str | None:

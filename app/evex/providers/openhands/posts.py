@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Container
 from contextlib import aclosing, asynccontextmanager
 from urllib.parse import quote
 
-from evex.core.errors import Unavailable
+from evex.core.errors import Unavailable, Unsaved
 from evex.core.messages import Message
 from evex.core.model import Json
 from evex.providers.openhands.client import Client, at
-from evex.providers.openhands.log import envelope_of, is_acp
+from evex.providers.openhands.log import envelope_of, is_in_step, survives
 
 STARTABLE = ("idle", "paused", "error")
 
@@ -19,9 +19,8 @@ _IN_TRANSIT_SEC = 1
 _RUN_DELAYS_SEC = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 
 
-def may_block(conversation: Json) -> bool:
-    """A native agent holds its conversation's lock for as long as a tool runs."""
-    return conversation["execution_status"] == "running" and not is_acp(conversation)
+def unsaved() -> Unsaved:
+    return Unsaved("OPENHANDS_IN_STEP", "OpenHands saves the message's place only when the agent's step ends.")
 
 
 class Posts:
@@ -30,59 +29,72 @@ class Posts:
         self._blocked = asyncio.Semaphore(_MAX_BLOCKED)
 
     async def holds(self, conversation_id: str, message: Message) -> bool:
-        # The search is loose, and an agent can quote an id, so each hit is confirmed.
-        marker = f'"message_id":"{message.id}"'
-        hits = await self._client.events(conversation_id, limit=100, source="user", body=marker)
-        return any(envelope_of(hit).get("message_id") == message.id for hit in hits)
+        return await self._find(conversation_id, message) is not None
 
     async def history(self, conversation_id: str, about: str | None, after: str | None) -> list[Json]:
         marker = quote(f'"child_id":"{about}"' if about else '"message_id":"')
         search = f"{at(conversation_id)}/events/search?sort_order=TIMESTAMP_DESC&source=user&body={marker}"
-        messages = []
+        messages: dict[str, Json] = {}  # one that a crash cut off the branch is in the log twice
         async with aclosing(self._client.pages(search)) as prompts:
             async for prompt in prompts:
                 if (message := envelope_of(prompt)) and message["message_id"] == after:
                     break
                 if message and about in (None, message["child_id"]):
-                    messages.append(message)
-        return messages[::-1]
+                    messages[message["message_id"]] = message
+        return list(reversed(messages.values()))
 
-    async def post(self, conversation: Json, message: Message, *, again: bool) -> None:
-        """Save the message. Running with it would approve a pending action, un-pause, or cancel an ACP turn."""
+    async def post(self, conversation: Json, message: Message, *, again: bool) -> bool:
+        """False if an earlier post has done it. Never runs, which would approve, un-pause, or cancel an ACP turn."""
+        if again and await self._has_arrived(conversation, message):
+            return False
         async with self._room_for(conversation):
-            if not (again and await self._has_landed(conversation["id"], message)):
-                await self.post_text(conversation["id"], message.as_text())
+            await self.post_text(conversation["id"], message.as_text())
+        return True
 
     async def post_text(self, conversation_id: str, text: str) -> None:
         body = {"content": [{"type": "text", "text": text}], "run": False}
         await self._client.request("POST", f"{at(conversation_id)}/events", body, patient=True)
 
-    async def run(self, conversation_id: str, statuses: Container[str]) -> bool:
-        """Start a run if the conversation is in one of these states. True if it did."""
+    async def run(self, conversation_id: str, statuses: Container[str]) -> Json | None:
+        """Start a run if the conversation is in one of these states. Otherwise return the conversation."""
         for delay in _RUN_DELAYS_SEC:
-            conversation = await self._client.conversation(conversation_id)
-            if conversation is None or conversation["execution_status"] not in statuses:
-                return False
+            conversation = await self._client.existing(conversation_id)
+            if conversation["execution_status"] not in statuses:
+                return conversation
             # 409 can mean that the last run is only winding down, and will not read the message.
             if (await self._client.request("POST", f"{at(conversation_id)}/run", expect=(409,))).is_success:
-                return True
+                return None
             await asyncio.sleep(delay)
         raise Unavailable("OPENHANDS_BUSY", "The conversation is neither running nor able to start.")
 
-    async def _has_landed(self, conversation_id: str, message: Message) -> bool:
-        """A post outlives its sender, and cannot be seen while it waits for a tool.
+    async def _find(self, conversation_id: str, message: Message) -> Json | None:
+        # The search is loose, and an agent can quote an id, so each hit is confirmed.
+        hits = await self._client.events(conversation_id, limit=100, source="user", body=f'"message_id":"{message.id}"')
+        return next((hit for hit in hits if envelope_of(hit).get("message_id") == message.id), None)
 
-        An empty PATCH queues for the same first-come lock, so once it returns that post has landed or never will.
-        """
-        if await self.holds(conversation_id, message):
+    async def _has_arrived(self, conversation: Json, message: Message) -> bool:
+        """Settle the fate of an earlier post, which outlives its sender and is invisible while it waits for a tool."""
+        if await self._is_safe(conversation["id"], message):
             return True
         await asyncio.sleep(_IN_TRANSIT_SEC)
-        await self._client.request("PATCH", at(conversation_id), {}, patient=True)
-        return await self.holds(conversation_id, message)
+        # An empty PATCH queues for the same first-come lock, so once it returns that post has landed or never will.
+        async with self._room_for(conversation):
+            await self._client.request("PATCH", at(conversation["id"]), {}, patient=True)
+        return await self._is_safe(conversation["id"], message)
+
+    async def _is_safe(self, conversation_id: str, message: Message) -> bool:
+        if (prompt := await self._find(conversation_id, message)) is None:
+            return False
+        conversation = await self._client.existing(conversation_id)
+        since = self._client.pages(f"{at(conversation_id)}/events/search?sort_order=TIMESTAMP", start=prompt["id"])
+        verdict = survives([event async for event in since], conversation)
+        if verdict is None:
+            raise unsaved()
+        return verdict
 
     @asynccontextmanager
     async def _room_for(self, conversation: Json) -> AsyncIterator[None]:
-        if not may_block(conversation):
+        if not is_in_step(conversation):
             yield
             return
         try:

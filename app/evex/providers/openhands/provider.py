@@ -3,22 +3,23 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import dropwhile
 
-from evex.core.errors import EvexError, Unavailable
+from evex.core.errors import EvexError
 from evex.core.messages import ORDERS, Message
 from evex.core.missions import Child, ChildRequest, Main
 from evex.core.model import Json
-from evex.core.ports import RECIPIENT_MISSING, Access, Listener, Sighting
+from evex.core.ports import Access, Listener, Sighting
 from evex.core.wakes import SUSPENDED, Ending
 from evex.core.worktrees import CheckRunner
 from evex.providers.openhands import acp
 from evex.providers.openhands.admission import Admission
 from evex.providers.openhands.checks import run_check
 from evex.providers.openhands.client import Client, at
-from evex.providers.openhands.log import CUT_OFF, is_acp, is_prompt, tail_of
-from evex.providers.openhands.posts import STARTABLE, Posts, may_block
+from evex.providers.openhands.log import CUT_OFF, is_acp, is_in_step, is_prompt, tail_of, without_later_prompts
+from evex.providers.openhands.posts import STARTABLE, Posts, unsaved
 from evex.providers.openhands.streams import Streams
 from evex.providers.openhands.tags import SETTLED, child_in, ending_key, is_settled, sighting_of
 from evex.settings import CurrentSettings
@@ -27,7 +28,7 @@ _TAIL_EVENTS = 20
 _BATCH = 99
 # How long a status must last to be news. `paused` also shows while an ACP turn is replaced, and an error's cause is
 # logged just after the error.
-_PAUSE_SEC, _CAUSE_SEC = 3, 0.5
+_PAUSE_SEC, _BLINK_SEC = 3, 0.5
 
 
 class OpenHands:
@@ -52,12 +53,14 @@ class OpenHands:
         return await self._posts.holds(recipient_id, message)
 
     async def deliver(self, recipient_id: str, message: Message, *, again: bool) -> None:
-        main = await self._existing(recipient_id)
-        await self._posts.post(main, message, again=again)
-        if (deputy := child_in(main)) is None:
-            await self._posts.run(recipient_id, ("idle", "error"))
-        else:
+        main = await self._client.existing(recipient_id)
+        posted = await self._posts.post(main, message, again=again)
+        deputy = child_in(main)
+        not_started = await self._posts.run(recipient_id, () if deputy else ("idle", "error"))
+        if deputy:
             self._listener.changed(deputy)  # its turns are watched, so they start where a Child's do
+        if posted and not_started and is_in_step(not_started):
+            raise unsaved()
 
     async def history(self, recipient_id: str, *, about: str | None = None, after: str | None = None) -> list[Json]:
         return await self._posts.history(recipient_id, about, after)
@@ -73,7 +76,7 @@ class OpenHands:
         await self._admission.run(self._settings(), child, self._access(child))
 
     async def send(self, child: Child, message: Message, *, again: bool) -> None:
-        conversation = await self._existing(child.id)
+        conversation = await self._client.existing(child.id)
         if not again and is_acp(conversation) and conversation["execution_status"] in STARTABLE:
             await acp.forget_cut_prompts(self._client, conversation)
         await self._posts.post(conversation, message, again=again)
@@ -88,14 +91,15 @@ class OpenHands:
         self._streams.drop(child)
 
     async def observe(self, child: Child) -> Ending | None:
-        first = await self._look(child)
-        if first and (doubt_sec := _doubt_sec(first)):
-            await asyncio.sleep(doubt_sec)
-            if (second := await self._look(child)) and second.key != first.key:
-                self._listener.changed(child)
-                return None
-            return second
-        return first
+        first, doubt_sec = await self._look(child)
+        if first is None or first.settled or not doubt_sec:
+            return first
+        await asyncio.sleep(doubt_sec)
+        second, _ = await self._look(child)
+        if second and second.key != first.key:
+            self._listener.changed(child)
+            return None
+        return second
 
     async def settle(self, child: Child, ending: Ending) -> None:
         if conversation := await self._client.conversation(child.id):
@@ -114,44 +118,36 @@ class OpenHands:
         base = self._settings().openhands.public_url
         return base and f"{base.rstrip('/')}/conversations/{child.id}"
 
-    async def _look(self, child: Child) -> Ending | None:
+    async def _look(self, child: Child) -> tuple[Ending | None, float]:
+        """The ending, if there is one, and how long it must last to be believed."""
         conversation = await self._client.conversation(child.id)
         if conversation is None:
-            return Ending(key="deleted", status="deleted", error="The Child's conversation was deleted in OpenHands.")
-        if acp.is_between_prompts(conversation):
-            await asyncio.sleep(_CAUSE_SEC)
-            conversation = await self._existing(child.id)
-        status, settled = conversation["execution_status"], is_settled(conversation)
-        if settled and status not in SUSPENDED:
+            return Ending(key="deleted", status="deleted", error="Its conversation was deleted in OpenHands."), 0
+        status = conversation["execution_status"]
+        ending = Ending(key=ending_key(conversation), status=status, settled=is_settled(conversation))
+        if ending.settled and status not in SUSPENDED:
             self._streams.drop(child)
-            return Ending(key=ending_key(conversation), status=status, settled=True)
-        stream = self._streams.follow(child, may_block=may_block(conversation))
-        if status == "running" or stream.run_asked:
-            return None
-        events = await self._client.events(child.id, limit=_TAIL_EVENTS)
+            return ending, 0
+        if self._streams.follow(child, may_block=is_in_step(conversation)).run_asked or status == "running":
+            return None, 0
+        newest = await self._client.events(child.id, limit=_TAIL_EVENTS)
+        events = without_later_prompts(newest, conversation["last_user_message_id"])
         tail = tail_of(events)
         if tail.prompt_kind == "CANCEL_MISSION":
-            return Ending(key=ending_key(conversation), status="canceled", settled=settled)
+            return replace(ending, status="canceled"), 0
         if status == "idle" or (tail.is_unread and status in STARTABLE and tail.prompt_kind in ORDERS):
             await self._streams.run(child, (status,))
-            return None
-        if tail.status not in (None, status) or (
-            tail.prompt and tail.prompt["id"] != conversation["last_user_message_id"]
-        ):
-            raise Unavailable("OPENHANDS_BUSY", "The conversation changed between two looks at it.")
+            return None, 0
         if tail.is_unread:
             # Messages pile up in front of a deputy that has stopped. They neither explain nor renew its stop.
             tail = tail_of(list(dropwhile(is_prompt, events)))
-            if not settled and conversation["tags"].get(SETTLED, "").endswith(f":{status}"):
-                await self.settle(child, Ending(key=ending_key(conversation), status=status))
-                settled = True
-        error = tail.error or CUT_OFF if status == "error" else _CAUSES.get(status)
-        return Ending(key=ending_key(conversation), status=status, response=tail.response, error=error, settled=settled)
-
-    async def _existing(self, conversation_id: str) -> Json:
-        if conversation := await self._client.conversation(conversation_id):
-            return conversation
-        raise EvexError(RECIPIENT_MISSING, f"OpenHands has no conversation {conversation_id}.")
+            if not ending.settled and conversation["tags"].get(SETTLED, "").endswith(f":{status}"):
+                await self.settle(child, ending)
+                return replace(ending, settled=True), 0
+        cause = (tail.error or CUT_OFF) if status == "error" else _CAUSES.get(status)
+        moving = events != newest or tail.status not in (None, status) or acp.is_between_prompts(conversation)
+        doubt_sec = _PAUSE_SEC if status == "paused" else _BLINK_SEC if moving or cause == CUT_OFF else 0
+        return replace(ending, response=tail.response, error=cause), doubt_sec
 
     async def _some(self, ids: Sequence[str]) -> list[Json]:
         batches = ("&ids=".join(ids[start : start + _BATCH]) for start in range(0, len(ids), _BATCH))
@@ -163,9 +159,3 @@ _CAUSES = {
     "paused": "A person paused the conversation, or the server was shut down. resume_mission continues it.",
     "waiting_for_confirmation": "The agent waits for a person to confirm an action in OpenHands.",
 }
-
-
-def _doubt_sec(ending: Ending) -> float:
-    if ending.settled:
-        return 0
-    return _PAUSE_SEC if ending.status == "paused" else _CAUSE_SEC if ending.error == CUT_OFF else 0

@@ -57,7 +57,7 @@ class Streams:
             raise Unavailable("OPENHANDS_BUSY", "OpenHands did not open the Child's event stream.") from None
         stream.run_asked, started = True, False  # set first, since the event that clears it can outrun the answer
         try:
-            started = await self._posts.run(child.id, statuses)
+            started = await self._posts.run(child.id, statuses) is None
         finally:
             stream.run_asked &= started
         if not started:
