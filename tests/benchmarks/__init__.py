@@ -1,0 +1,1 @@
+"""EVEX and each baseline, measured in turn in one run. `scripts/benchmark` runs them."""

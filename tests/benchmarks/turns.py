@@ -1,0 +1,56 @@
+"""`delegate_task` on the real CLIs, against the very same command run directly."""
+
+import subprocess
+
+from evex.demo.model import ScriptedModel
+from evex.demo.script import reply, script, wait_for
+from tests.benchmarks import workboard
+from tests.benchmarks.figures import Figure, in_turn, timed
+from tests.rigs.bridge import Bridge, eventually
+from tests.rigs.clis import Clis
+from tests.rigs.dialects import CLI_DIALECTS
+
+
+def command_of(agent, bridge, host, model):
+    """The arguments and environment that EVEX gives the agent, read off a turn that is held open."""
+    asked = len(model.requests)
+    held = host.call("delegate_task", agent=agent, prompt=script(wait_for(bridge.home / "never")), wait_sec=0)
+    eventually(lambda: any(request.body for request in model.requests[asked:]))
+    [process] = bridge.daemon().children()
+    command = process.cmdline(), process.environ()
+    host.call("cancel_turn", session_id=held["session_id"])
+    return command
+
+
+async def turns(folder):
+    with ScriptedModel(CLI_DIALECTS) as model, Bridge(folder) as bridge:
+        host = bridge.configure(agents=Clis(model, folder).write_home().agents).host().initialize()
+        for agent in ("codex", "claude"):
+            argv, env = command_of(agent, bridge, host, model)
+            for chars in (100, 500_000):
+                prompt = script(reply("word ", times=chars // 5)).rjust(chars, "x")
+
+                def directly(argv=argv, env=env, prompt=prompt):
+                    subprocess.run(
+                        argv, env=env, cwd=bridge.project, input=prompt.encode(), capture_output=True, check=True
+                    )
+
+                def by_tool(agent=agent, prompt=prompt):
+                    assert host.call("delegate_task", agent=agent, prompt=prompt)["status"] == "completed"
+
+                def by_command(agent=agent, prompt=prompt):
+                    assert bridge.run("delegate", agent, stdin=prompt).returncode == 0
+
+                tool_ms, command_ms, direct_ms = await in_turn(11, *map(timed, (by_tool, by_command, directly)))
+                case = f"{agent}, {chars:,} characters each way"
+                yield Figure(f"`delegate_task`: {case}", "ms", tool_ms, direct_ms, 1.1)
+                yield Figure(f"`evex delegate`: {case}", "ms", command_ms, direct_ms)
+
+
+async def workboards(folder):
+    for writing in (False, True):
+        result = await workboard.measure(writing=writing, turn_sec=2.0)
+        measure = (
+            f"Workboard: 16 {'writing' if writing else 'read-only'} items, 8 at once, 2 s a turn, against the ideal"
+        )
+        yield Figure(measure, "s", result["sec"], result["ideal_sec"], 1.25)
