@@ -219,7 +219,7 @@ async def test_a_project_is_its_repository(bridge, root, tmp_path):
 
 async def test_toolsets_choose_the_tools_and_they_are_small(bridge, config):
     tools = bridge.table.visible_to(bridge.host)
-    assert json_bytes([[tool.name, tool.description, tool.input_schema] for tool in tools]) < 5500
+    assert json_bytes([[tool.name, tool.description, bridge.table.schema_of(tool)] for tool in tools]) < 5500
     bridge.configure({**config, "toolsets": ["missions"]})
     assert [tool.name for tool in bridge.table.visible_to(bridge.host)] == ["wait"]
     assert await bridge.refusal("list_sessions") == "TOOL_NOT_ALLOWED"

@@ -7,26 +7,40 @@ from dataclasses import asdict
 from evex.agents.claude import Claude
 from evex.agents.codex import Codex
 from evex.agents.gemini import Gemini
+from evex.agents.manus import Manus
 from evex.core.backend import Backend, Health
 from evex.core.errors import EvexError
 from evex.core.model import Json
 from evex.core.sandbox import Sandbox, lowest
 from evex.settings import CurrentSettings
+from evex.system.database import Database
 
 
 class Agents:
-    def __init__(self, settings: CurrentSettings, backends: Mapping[str, Backend] | None = None) -> None:
-        """`backends` add to the built-in ones, or replace those of the same name."""
+    def __init__(
+        self, settings: CurrentSettings, backends: Mapping[str, Backend] | None = None, database: Database | None = None
+    ) -> None:
+        """`backends` add to the built-in ones, or replace those of the same name. Probing needs no database."""
+        self.manus = Manus(settings, database or Database())
         self._settings = settings
         built_in = {cli.name: cli for cli in (Codex(settings), Claude(settings), Gemini(settings))}
-        self._backends: dict[str, Backend] = {**built_in, **(backends or {})}
+        self._backends: dict[str, Backend] = {**built_in, self.manus.name: self.manus, **(backends or {})}
 
     @property
     def enabled(self) -> list[str]:
         return [name for name in self._backends if self._settings().agents.of(name).enabled]
 
-    def get(self, name: str) -> Backend:
+    def is_remote(self, name: str) -> bool:
+        return self._backends.get(name) is self.manus
+
+    def get(self, name: str, *, remote: bool = False) -> Backend:
+        """`remote` says that the caller can deal with an agent that has no files and needs approvals."""
         if name in self.enabled:
+            if self.is_remote(name) and not remote:
+                raise EvexError(
+                    "COOPERATIVE_AGENT_INCOMPATIBLE",
+                    f"{name} cannot see local files. Choose a local agent, or send it text with delegate_task.",
+                )
             return self._backends[name]
         choice = f"Use one of: {', '.join(self.enabled) or 'none is enabled'}"
         if name in self._backends:
@@ -37,8 +51,10 @@ class Agents:
         settings = self._settings()
         return lowest(settings.policy.sandbox_ceiling, settings.agents.of(name).sandbox_ceiling)
 
-    async def probe(self) -> list[Json]:
-        return await asyncio.gather(*map(self._probe, self._backends))
+    async def probe(self, *, remote: bool = True) -> list[Json]:
+        return await asyncio.gather(
+            *(self._probe(name) for name in self._backends if remote or not self.is_remote(name))
+        )
 
     async def _probe(self, name: str) -> Json:
         agent = self._settings().agents.of(name)

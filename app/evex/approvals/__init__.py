@@ -13,6 +13,7 @@ from evex.core.approvals import (
     DEFAULT_LIFETIME_SEC,
     PAID,
     Approval,
+    Ask,
     Cost,
     Proposal,
     Step,
@@ -61,11 +62,12 @@ class Approvals:
 
     async def find_or_request(self, proposal: Proposal, *, project: str) -> list[Approval]:
         """The open approvals of exactly this proposal, or else new requests. Nobody is asked for what cannot run."""
+        costs = {True: (proposal.cost,), False: (proposal.cost, None)}  # by whether an approval is the one that pays
 
         def find(db: Connection) -> list[Approval]:
             self._affordable(db, proposal, proposal.cost)
             alike = store.select(db, f"{store.OPEN} AND digest = ?", proposal.scope.payload_sha256)
-            fitting = [a for a in alike if a.covers(proposal) and (a.category != PAID or a.cost == proposal.cost)]
+            fitting = [each for each in alike if each.covers(proposal) and each.cost in costs[each.category == PAID]]
             best = {each.category: each for each in sorted(fitting, key=lambda each: each.state == "approved")}
             if best.keys() >= set(proposal.categories):
                 return [best[category] for category in proposal.categories]
@@ -115,12 +117,23 @@ class Approvals:
         await self._write(lambda db: None)  # seals that entry
         return views.for_person(decided)
 
+    async def ask(self, approval_id: str, ask: Ask) -> None:
+        """Put a request to the person at the host, if it is still pending."""
+        if (shown := await self.show(approval_id))["state"] == "pending":
+            verdict = await ask(shown["id"], shown["summary"])
+            # It may have been decided elsewhere meanwhile. A no still counts then.
+            state = (await self.show(approval_id))["state"]
+            if verdict and state == "pending":
+                await self.decide(approval_id, verdict, by="host")
+            elif verdict == "deny" and state == "approved":
+                await self.decide(approval_id, "revoke", by="host")
+
     async def check(self, approval_ids: Sequence[str], proposal: Proposal) -> None:
         """Raise what `spend` would, and change nothing."""
         await self._write(lambda db: self._checked(db, approval_ids, proposal))
 
     def spend(self, db: Connection, approval_ids: Sequence[str], proposal: Proposal) -> None:
-        """Reserve the approved maximum and use the approvals up, in the caller's transaction. Then await `seal`."""
+        """Reserve the approved maximum and use the approvals up, in the caller's transaction."""
         self._expire(db)
         approvals, cents = self._checked(db, approval_ids, proposal)
         payer = next((each for each in approvals if each.category == PAID), approvals[0])
@@ -129,8 +142,14 @@ class Approvals:
         if cents:
             self._budget_changed(db)
 
-    async def seal(self) -> None:
-        """Once this returns, no older copy of the database can take back what has been spent."""
+    async def seal_departure(self) -> None:
+        """Await this just before a request goes out. No older copy of the database can then unspend or resend it."""
+
+        def note(db: Connection) -> None:
+            self._ledger.seal(db)
+            self._ledger.add(db, "send")
+
+        await self._database.write(note)
         await self._database.read(self._ledger.seal)
 
     async def budget(self) -> Json:

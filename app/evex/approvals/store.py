@@ -28,15 +28,19 @@ def one(db: Connection, approval_id: str) -> Approval:
 
 
 def bundle_of(db: Connection, approval_id: str) -> list[Approval]:
-    return list(select(db, "bundle = ?", one(db, approval_id).bundle))
+    """Only its open part, if it has one: a caller that names approvals by id can use a part of a bundle."""
+    bundle = one(db, approval_id).bundle
+    return list(select(db, f"bundle = ? AND +{OPEN}", bundle)) or list(select(db, "bundle = ?", bundle))
 
 
 def save(db: Connection, events: Events, approvals: Iterable[Approval]) -> None:
     statement = """INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?)
         ON CONFLICT (id) DO UPDATE SET state = excluded.state, record = excluded.record"""
+    changed = {}
     for each in approvals:
         keys = each.id, each.bundle, each.state, each.scope.payload_sha256, each.expires_at
         db.execute(statement, (*keys, each.model_dump_json()))
-        if each.id == each.bundle:
-            data = {"state": each.state}
-            events.append(db, project=each.project, subject=each.id, kind="APPROVAL_CHANGED", data=data, news=False)
+        changed[each.bundle] = each
+    for bundle, each in changed.items():
+        data = {"state": each.state}
+        events.append(db, project=each.project, subject=bundle, kind="APPROVAL_CHANGED", data=data, news=False)

@@ -48,7 +48,9 @@ def for_model(approval: Approval) -> Json:
 
 def _summary(shown: Json) -> str:
     """The facts come after the text, whose every line is marked: it can neither pose as them nor scroll them away."""
+    lines = shown["text"].split("\n")
     facts = {
+        "Lines of text": len(lines),
         "Destination": shown["destination"] or "none; EVEX sends nothing under this approval",
         "Maximum cost": shown["max_cost"] and f"{shown['max_cost']} (the caller's figure; no provider enforces it)",
         "Action": shown["action"],
@@ -60,7 +62,7 @@ def _summary(shown: Json) -> str:
     return "\n".join(
         [
             f"Approve this text for {shown['agent']}?",
-            *(f"| {line}" for line in shown["text"].split("\n")),
+            *(f"| {line}" for line in lines),
             *(f"{name}: {value}" for name, value in facts.items() if value),
         ]
     )

@@ -49,6 +49,10 @@ def headline(turn: Json) -> str:
 def print_turn(turn: Json) -> None:
     """Only the answer goes to stdout."""
     print_progress(headline(turn))
+    for attachment in turn.get("attachments", ()):
+        print_progress(f"Attachment: {json.dumps(attachment, ensure_ascii=False)}")
+    if advice := turn.get("next"):
+        print_progress(advice)
     if turn.get("output"):
         print_untrusted(turn["output"])
 

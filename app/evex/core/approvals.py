@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Literal, Self
@@ -26,6 +26,8 @@ Category = Literal[
 ]
 State = Literal["pending", "approved", "denied", "canceled", "expired", "consumed"]
 Verdict = Literal["approve", "deny", "revoke"]
+# Given a bundle's id and what to show, puts the question to a person. None means that nobody has decided.
+Ask = Callable[[str, str], Awaitable[Verdict | None]]
 Amount = Annotated[float, Field(ge=0, le=1e9)]
 Currency = Annotated[str, Field(pattern="^[A-Z]{3}$")]
 
@@ -95,6 +97,23 @@ class Cost(Model):
             f"CUMULATIVE_BUDGET_{code}",
             f"The spending cap {fault}. Pass the most that this may cost as estimated_cost, in USD, such as 0.30.",
         )
+
+
+class Consent(Model):
+    """What a caller says of a remote call. None of it can approve anything."""
+
+    allow_remote_egress: bool = Field(False, description="Manus only: the text may leave this machine")
+    data_classification: DataClass | None = None
+    estimated_cost: Amount | None = Field(None, description="The most that it may cost; the user approves this")
+    estimated_currency: Currency = "USD"
+    approval_ids: list[Annotated[str, Field(max_length=200)]] = Field(
+        default_factory=list, max_length=4, description="Leave out, and the user is asked"
+    )
+    expected_session_revision: int | None = Field(None, ge=0)
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(amount=self.estimated_cost, currency=self.estimated_currency)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
+from evex.core.model import Json
 from evex.core.sandbox import Sandbox
 
 Auth = Literal["authenticated", "unauthenticated", "unknown"]
@@ -38,6 +39,7 @@ class McpServer:
 @dataclass(frozen=True, kw_only=True)
 class Job:
     session_id: str
+    turn: int = 0
     prompt: str
     cwd: Path
     sandbox: Sandbox
@@ -48,6 +50,7 @@ class Job:
     mcp: McpServer | None = None
     native_id: str | None = None  # the agent's own session to resume
     totals: Counts = field(default_factory=dict)  # as that session's last turn left them
+    permit: Callable[[], Awaitable[None]] | None = None  # of an approved turn: raises if it may no longer send
 
 
 @dataclass(kw_only=True)
@@ -61,6 +64,8 @@ class Report:
     exit_code: int | None = None
     usage: Counts = field(default_factory=dict)
     totals: Counts = field(default_factory=dict)  # for an agent that counts from the start of its session
+    details: Json = field(default_factory=dict)  # joins the turn's result
+    stopped_as: Literal["canceled", "interrupted"] | None = None  # why the task is cancelled, unless for its time-out
 
 
 class Backend(Protocol):

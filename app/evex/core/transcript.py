@@ -1,7 +1,7 @@
 """Earlier turns, as context for an agent that has not seen them."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from evex.core.sizes import to_json
@@ -27,7 +27,14 @@ class Exchange:
     response: str
 
 
-def transcript(exchanges: Sequence[Exchange], *, objective: str | None, omitted: int, max_chars: int) -> str:
+def transcript(
+    exchanges: Sequence[Exchange],
+    *,
+    objective: str | None,
+    omitted: int,
+    max_chars: int,
+    size: Callable[[str], int] = len,
+) -> str:
     """To fit, the longest texts are cut first. Old turns go when texts would get too short to be of use."""
 
     def render(count: int, cap: int) -> str:
@@ -42,12 +49,12 @@ def transcript(exchanges: Sequence[Exchange], *, objective: str | None, omitted:
         return _FRAME.format(to_json(body).translate(_ESCAPES))
 
     counts = range(2, len(exchanges) + 1)
-    count = 1 + bisect_right(counts, max_chars, key=lambda count: len(render(count, _SHORTEST_USEFUL)))
-    if len(whole := render(count, max_chars)) <= max_chars:
+    count = 1 + bisect_right(counts, max_chars, key=lambda count: size(render(count, _SHORTEST_USEFUL)))
+    if size(whole := render(count, max_chars)) <= max_chars:
         return whole
     low, high = 0, max_chars  # `low` always fits; the note on a cut text makes the length only nearly monotonic
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (middle, high) if len(render(count, middle)) <= max_chars else (low, middle)
+        low, high = (middle, high) if size(render(count, middle)) <= max_chars else (low, middle)
     text = render(count, low)
-    return text if len(text) <= max_chars else ""
+    return text if size(text) <= max_chars else ""

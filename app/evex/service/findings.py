@@ -43,6 +43,25 @@ def agent_findings(probes: list[Json]) -> Iterator[Finding]:
         yield from (Finding(check, "note", limit) for limit in probe["limits"])
 
 
+def board_findings(summaries: list[Json]) -> Iterator[Finding]:
+    for board in summaries:
+        if board["activity"] == "needs_decision":
+            yield Finding(
+                "workboard", "warning", f"Workboard {board['workboard_id']} needs a decision. Call get_workboard."
+            )
+
+
+def spending_findings(budget: Json, approvals: list[Json]) -> Iterator[Finding]:
+    if error := budget.get("error"):
+        yield Finding("ledger", "fault", error["message"])
+    if budget.get("remaining_cents") == 0:
+        yield Finding("budget", "warning", "The cap is used up. Raise policy.cumulativeRemoteCost.maxReservedCents.")
+    if approvals:
+        yield Finding(
+            "approvals", "warning", f"Requests not yet decided or used: {len(approvals)}. See `evex approve`."
+        )
+
+
 def _root(root: Path) -> Finding:
     home = Path.home().resolve()
     if not root.is_dir():

@@ -6,14 +6,18 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from evex.agents import Agents
+from evex.approvals import Approvals
 from evex.core.backend import Backend
 from evex.sessions import Sessions
 from evex.sessions.news import News
+from evex.sessions.remote import Remote
 from evex.sessions.store import Store
 from evex.settings import CurrentSettings
 from evex.system.database import Database
 from evex.system.events import Events
 from evex.system.trees import descends_from_turn
+from evex.tools.approvals import ApprovalTools
+from evex.tools.manus import ManusTools
 from evex.tools.sessions import SessionTools
 from evex.tools.table import Tool
 from evex.tools.wait import wait_tool
@@ -24,12 +28,23 @@ class Local:
         self._settings = settings
         self.database = Database()
         self.events = Events(self.database)
-        self.sessions = Sessions(settings, Agents(settings, backends), Store(self.database, self.events))
+        self.sessions = Sessions(settings, Agents(settings, backends, self.database), Store(self.database, self.events))
+        self.approvals = Approvals(
+            self.database,
+            self.events,
+            state_dir=settings().state_dir,
+            cap=lambda: settings().policy.cumulative_remote_cost,
+        )
+        self.remote = Remote(settings, self.sessions, self.approvals)
         self.news = News(settings, self.database, self.events)
         self.news.sources.append(self.sessions.store.pending)
+        turns = SessionTools(settings, self.sessions, self.remote, self.news)
+        self.approval_tools = ApprovalTools(settings, self.approvals, self.remote, self.news)
         self.tools: list[Tool[Any]] = [
-            *SessionTools(settings, self.sessions, self.news).table(),
+            *turns.table(),
             wait_tool(self.news, self.sessions.progress),
+            *self.approval_tools.table(),
+            *ManusTools(self.sessions, self.remote, self.news, turns, self.approval_tools).table(),
         ]
 
     @property

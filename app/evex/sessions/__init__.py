@@ -13,7 +13,7 @@ from evex.core.sandbox import choose_sandbox
 from evex.sessions.places import checked_cwd
 from evex.sessions.progress import Progress
 from evex.sessions.queue import Queue
-from evex.sessions.records import Session, Turn, TurnRequest
+from evex.sessions.records import Draft, Session, Turn, TurnRequest
 from evex.sessions.runner import INTERRUPTED, Runner
 from evex.sessions.store import Store
 from evex.settings import CurrentSettings, Settings
@@ -34,6 +34,8 @@ class Sessions:
         self.store = store
         self.progress = Progress()
         self.listeners: list[Callable[[Turn], Awaitable[None]]] = []  # told of each turn's end, once it is stored
+        # Given a turn that the last daemon left unfinished, returns the request under which it goes on, if it does.
+        self.take_up: Callable[[Turn], Awaitable[TurnRequest | None]] | None = None
         self._settings = settings
         self._queue = Queue(lambda: settings().limits.max_concurrent_turns)
         self._runners: dict[tuple[str, int], Runner] = {}
@@ -67,7 +69,7 @@ class Sessions:
         async def outcome() -> Turn | EvexError:
             try:
                 async with self._starting:
-                    return await self._repeated(request) or await self._start(request)
+                    return await self.repeated(request) or await self._start(request)
             except EvexError as refusal:
                 return refusal
 
@@ -102,7 +104,8 @@ class Sessions:
             )
         return session
 
-    async def _repeated(self, request: TurnRequest) -> Turn | None:
+    async def repeated(self, request: TurnRequest) -> Turn | None:
+        """The turn that the request's key has already started."""
         turn = await self.store.turn_by_key(request.owner or request.project, request.key) if request.key else None
         if turn and not request.owner and turn.fingerprint != request.fingerprint:
             raise EvexError(
@@ -111,35 +114,46 @@ class Sessions:
             )
         return turn
 
+    async def agent_of(self, request: TurnRequest) -> str | None:
+        if request.agent or not request.session_id:
+            return request.agent
+        return (await self.session_of(request.owner, request.session_id)).agents[-1]
+
+    async def draft(self, request: TurnRequest, *, remote: bool) -> Draft:
+        """Check a request and fill in its defaults, and start nothing."""
+        settings = self._settings()
+        session = await self.session_of(request.owner, request.session_id) if request.session_id else None
+        agent, cwd = await self.agent_of(request), request.cwd or (session.cwd if session else None)
+        if not (agent and cwd):
+            raise EvexError("INVALID_ARGUMENTS", "A new session needs an agent and a cwd. Pass both.")
+        cwd = await self._checked_cwd(cwd, request.owner, fixed=session.cwd if session else None)
+        backend = self.agents.get(agent, remote=remote)
+        sandbox = choose_sandbox(request.sandbox, default=settings.defaults.sandbox, ceiling=self.agents.ceiling(agent))
+        if len(request.prompt) > backend.max_prompt_chars:
+            raise EvexError(
+                "PROMPT_TOO_LARGE",
+                f"{agent} takes at most {backend.max_prompt_chars} characters. "
+                + ("Shorten the prompt." if self.agents.is_remote(agent) else "Put the rest in a file for it to read."),
+            )
+        await backend.admit(cwd, sandbox)
+        model = request.model or settings.agents.of(agent).default_model
+        session_id, index = (session.id, session.turns) if session else ("", 0)
+        return Draft(session_id=session_id, index=index, agent=agent, cwd=cwd, sandbox=sandbox, model=model)
+
     async def _start(self, request: TurnRequest) -> Turn:
         settings = self._settings()
         if not self._open:
             raise EvexError("SHUTTING_DOWN", "EVEX is stopping and started nothing. Call again in a moment.")
         if self._queue.waiting >= settings.limits.max_queued_turns:
             raise EvexError("QUEUE_FULL", f"{self._queue.waiting} turns are queued already. Call wait, then try again.")
-        agent, cwd = await self._agent_and_cwd(request)
-        backend = self.agents.get(agent)
-        sandbox = choose_sandbox(request.sandbox, default=settings.defaults.sandbox, ceiling=self.agents.ceiling(agent))
-        if len(request.prompt) > backend.max_prompt_chars:
-            raise EvexError(
-                "PROMPT_TOO_LARGE",
-                f"{agent} takes at most {backend.max_prompt_chars} characters. Put the rest in a file for it to read.",
-            )
-        await backend.admit(cwd, sandbox)
-        model = request.model or settings.agents.of(agent).default_model
-        turn = await self.store.add(request, agent=agent, cwd=cwd, sandbox=sandbox, model=model)
+        turn = await self.store.add(request, await self.draft(request, remote=bool(request.clearance)))
+        self._run(turn, request)
+        return turn
+
+    def _run(self, turn: Turn, request: TurnRequest) -> None:
         runner = Runner(turn, request, self._queue.join(turn), self.store, self.progress, self._authorize)
         self._runners[turn.id] = runner
         self._tasks.start(self._see_through(runner))
-        return turn
-
-    async def _agent_and_cwd(self, request: TurnRequest) -> tuple[str, Path]:
-        session = await self.session_of(request.owner, request.session_id) if request.session_id else None
-        agent = request.agent or (session.agents[-1] if session else None)
-        cwd = request.cwd or (session.cwd if session else None)
-        if not (agent and cwd):
-            raise EvexError("INVALID_ARGUMENTS", "A new session needs an agent and a cwd. Pass both.")
-        return agent, await self._checked_cwd(cwd, request.owner, fixed=session.cwd if session else None)
 
     async def _checked_cwd(self, cwd: Path, owner: str | None, *, fixed: Path | None) -> Path:
         real = await asyncio.to_thread(checked_cwd, self._settings(), cwd, vouched_for=owner is not None)
@@ -151,7 +165,7 @@ class Sessions:
         """While a turn queued, a folder may have become a link, or the user may have narrowed the config."""
         await self._checked_cwd(turn.cwd, turn.owner, fixed=turn.cwd)
         choose_sandbox(turn.sandbox, default=turn.sandbox, ceiling=self.agents.ceiling(turn.agent))
-        return self.agents.get(turn.agent), self._settings()
+        return self.agents.get(turn.agent, remote=True), self._settings()
 
     async def _see_through(self, runner: Runner) -> None:
         try:
@@ -160,7 +174,8 @@ class Sessions:
             del self._runners[runner.turn.id]
             self._queue.leave(runner.ticket)
             runner.over.set()
-        await self._tell(runner.turn)
+        if runner.turn.ended:
+            await self._tell(runner.turn)
 
     async def _tell(self, turn: Turn) -> None:
         self._telling += 1
@@ -174,7 +189,13 @@ class Sessions:
             self._telling -= 1
 
     async def _recover(self) -> list[Turn]:
-        """End what a daemon that crashed left running."""
+        """End what a daemon that crashed left running, and take up what has gone on without it."""
         if unfinished := await self.store.unfinished():
             await asyncio.to_thread(end_marked, {turn.mark for turn in unfinished}, STOP_GRACE_SEC)
-        return [await self.store.end(turn, "interrupted", INTERRUPTED) for turn in unfinished]
+        cut_short = []
+        for turn in unfinished:
+            if self.take_up and (request := await self.take_up(turn)):
+                self._run(turn, request)
+            else:
+                cut_short.append(await self.store.end(turn, "interrupted", INTERRUPTED))
+        return cut_short

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,10 +12,21 @@ from evex.core.backend import USAGE_FIELDS, Counts, McpServer
 from evex.core.host import Host
 from evex.core.model import Json
 from evex.core.sandbox import Sandbox
+from evex.system.database import Connection
 
 Status = Literal["queued", "running", "completed", "failed", "timed_out", "canceled", "interrupted", "waiting"]
 Continuity = Literal["new", "native-resume", "context-replay"]
 TextField = Literal["prompt", "output", "stderr"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clearance:
+    """Makes a turn remote. What it sends was fixed when it was approved, and its work outlasts the daemon."""
+
+    continuity: Continuity
+    permit: Callable[[], Awaitable[None]]
+    commit: Callable[[Connection, "Turn"], None] | None = None  # joins the transaction that stores the turn
+    fingerprint: str = ""  # of the request as the caller made it, before its defaults were filled in
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +45,26 @@ class TurnRequest:
     timeout_sec: float | None = None
     extras: bool = True  # whether extraArgs and extraEnv apply
     mcp: McpServer | None = None
+    clearance: Clearance | None = None
 
     @property
     def fingerprint(self) -> str:
+        if self.clearance:
+            return self.clearance.fingerprint
         asked = [self.prompt, self.agent, str(self.cwd), self.session_id, self.sandbox, self.model]
         return hashlib.sha256(json.dumps(asked).encode()).hexdigest()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft:
+    """The turn that a request would become now."""
+
+    session_id: str  # empty for a new session
+    index: int
+    agent: str
+    cwd: Path
+    sandbox: Sandbox
+    model: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +117,7 @@ class Turn:
     error: Json | None = None
     usage: Counts | None = None
     totals: Counts | None = None
+    details: Json | None = None
     output_chars: int = 0
     stderr_chars: int = 0
 
@@ -120,6 +148,7 @@ class Turn:
             "duration_ms": round((self.ended_at - (self.started_at or self.ended_at)) * 1000),
             "usage": {name: (self.usage or {}).get(name, "unknown") for name in USAGE_FIELDS},
             "output": output,
+            **(self.details or {}),
         }
         if len(output) < self.output_chars:
             shown |= {"output_chars": self.output_chars, "next_offset": len(output)}

@@ -5,10 +5,11 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Literal
 
 from evex.core.backend import Backend, Job, Report, ResumeFailed
 from evex.core.errors import EvexError
-from evex.sessions.continuity import context_for
+from evex.sessions.continuity import Context, context_for
 from evex.sessions.progress import Progress
 from evex.sessions.queue import Ticket
 from evex.sessions.records import Status, Turn, TurnRequest
@@ -41,14 +42,13 @@ class Runner:
             progress=partial(progress.publish, turn),
             remember=lambda native_id: self._writes.start(store.update(turn, native_id=native_id)),
         )
-        self._stopped_as: Status | None = None
         self._giving_up = False
         self._work = asyncio.create_task(self._run(authorize))
 
-    def stop(self, status: Status) -> None:
+    def stop(self, status: Literal["canceled", "interrupted"]) -> None:
         self._giving_up |= status == "interrupted"
-        if self._stopped_as is None:
-            self._stopped_as = status
+        if self._report.stopped_as is None:
+            self._report.stopped_as = status
             self._work.cancel()
 
     async def finish(self) -> None:
@@ -56,6 +56,8 @@ class Runner:
         await asyncio.wait([self._work])
         await self._writes.close(grace_sec=60)
         status, error = self._outcome()
+        if status == "interrupted" and self._request.clearance:
+            return  # it goes on elsewhere, and the next daemon takes it up
         while True:
             try:
                 self.turn = await self._store.end(self.turn, status, error, self._report)
@@ -68,7 +70,7 @@ class Runner:
 
     def _outcome(self) -> tuple[Status, EvexError | None]:
         if self._work.cancelled():
-            return ("canceled", None) if self._stopped_as == "canceled" else ("interrupted", INTERRUPTED)
+            return ("canceled", None) if self._report.stopped_as == "canceled" else ("interrupted", INTERRUPTED)
         error = self._work.exception()
         if error is None:
             return self._work.result(), None
@@ -96,11 +98,16 @@ class Runner:
     async def _attempt(self, backend: Backend, settings: Settings, *, may_resume: bool) -> Status:
         turn, request = self.turn, self._request
         room = min(settings.handoff_max_chars, max(0, backend.max_prompt_chars - len(request.prompt)))
-        context = await context_for(self._store, turn, max_chars=room, may_resume=may_resume)
-        await self._store.update(turn, status="running", started_at=time.time(), continuity=context.continuity)
+        if request.clearance:
+            context = Context(continuity=request.clearance.continuity)
+        else:
+            context = await context_for(self._store, turn, max_chars=room, may_resume=may_resume)
+        started_at = turn.started_at or time.time()
+        await self._store.update(turn, status="running", started_at=started_at, continuity=context.continuity)
         self._report.progress("started")
         job = Job(
             session_id=turn.session_id,
+            turn=turn.index,
             prompt=context.transcript + request.prompt,
             cwd=turn.cwd,
             sandbox=turn.sandbox,
@@ -111,5 +118,6 @@ class Runner:
             mcp=request.mcp,
             native_id=context.native_id,
             totals=context.totals,
+            permit=request.clearance.permit if request.clearance else None,
         )
         return await backend.run(job, self._report)

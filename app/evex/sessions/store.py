@@ -11,17 +11,16 @@ from uuid import uuid4
 from evex.core.backend import Report
 from evex.core.errors import EvexError
 from evex.core.model import Json
-from evex.core.sandbox import Sandbox
 from evex.core.sizes import fitting_start, well_formed
 from evex.sessions.news import record_follower
-from evex.sessions.records import Session, Status, TextField, Turn, TurnRequest
+from evex.sessions.records import Draft, Session, Status, TextField, Turn, TurnRequest
 from evex.system.database import Connection, Database
 from evex.system.events import Events
 from evex.system.trees import new_mark
 
 INLINE_BYTES = 24_000
 _CHUNK_CHARS = 2**15
-_JSON_COLUMNS = ("error", "usage", "totals", "agents")
+_JSON_COLUMNS = ("error", "usage", "totals", "details", "agents")
 _ONE_TURN = 'session_id = ? AND "index" = ?'
 
 
@@ -84,7 +83,9 @@ class Store:
         output = await self.text(turn, "output", max_chars=INLINE_BYTES) if turn.output_chars else ""
         return turn.as_json(fitting_start(output, INLINE_BYTES))
 
-    async def add(self, request: TurnRequest, *, agent: str, cwd: Path, sandbox: Sandbox, model: str | None) -> Turn:
+    async def add(self, request: TurnRequest, draft: Draft) -> Turn:
+        agent, cwd = draft.agent, draft.cwd
+
         def add(db: Connection) -> Turn:
             now = time.time()
             session = _session(db, request.session_id) if request.session_id else _new_session(db, request, cwd, now)
@@ -103,8 +104,8 @@ class Store:
                 fingerprint=request.fingerprint,
                 agent=agent,
                 cwd=cwd,
-                sandbox=sandbox,
-                model=model,
+                sandbox=draft.sandbox,
+                model=draft.model,
                 status="queued",
                 mark=new_mark(turn=True),
                 created_at=now,
@@ -112,6 +113,8 @@ class Store:
             )
             _insert(db, "turns", vars(turn))
             _add_text(db, turn, "prompt", request.prompt)
+            if request.clearance and request.clearance.commit:
+                request.clearance.commit(db, turn)
             if request.host:
                 record_follower(db, request.host, request.project, session.id)
             self._tell(db, turn, "TURN_QUEUED")
@@ -135,6 +138,7 @@ class Store:
             if report:
                 changes |= {"exit_code": report.exit_code, "usage": report.usage, "totals": report.totals}
                 changes |= {"output_chars": len(report.output), "stderr_chars": len(report.stderr)}
+                changes["details"] = report.details
                 _add_text(db, turn, "output", report.output)
                 _add_text(db, turn, "stderr", report.stderr)
             _update(db, turn, changes)

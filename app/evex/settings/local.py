@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from evex.core.sandbox import Sandbox
+from evex.settings.remote import CostCap, ManusAccount, RemoteEgress
 from evex.settings.section import AbsolutePath, Section
 
 MAX_TURN_SEC = 7200
@@ -25,6 +26,9 @@ class Defaults(Section):
 class Policy(Section):
     sandbox_ceiling: Sandbox = "workspace-write"
     """The most access that any turn may have."""
+    remote_egress: RemoteEgress = Field(default_factory=RemoteEgress)
+    cumulative_remote_cost: CostCap | None = None
+    """Caps what approved remote calls may add up to."""
 
 
 class ModelProvider(Section):
@@ -68,10 +72,15 @@ class DefaultCliAgent(CliAgent):
     """Whether turns may run on this agent."""
 
 
+class ManusAgent(Agent, ManusAccount):
+    pass
+
+
 class Agents(Section):
     codex: DefaultCliAgent = Field(default_factory=DefaultCliAgent)
     claude: DefaultCliAgent = Field(default_factory=DefaultCliAgent)
     gemini: CliAgent = Field(default_factory=CliAgent)
+    manus: ManusAgent = Field(default_factory=ManusAgent)
 
     def of(self, name: str) -> Agent:
         """A backend that an embedding host supplied has no section, and is on."""
@@ -100,3 +109,10 @@ class LocalSettings(Section):
     """The longest transcript that is put in front of a prompt."""
     toolsets: tuple[Toolset, ...] = ("delegation", "missions", "workboards", "diagnostics")
     """The groups of tools that a local host sees."""
+
+    @model_validator(mode="after")
+    def _egress_inside_roots(self) -> Self:
+        for root in self.policy.remote_egress.allowed_roots:
+            if not any(map(root.is_relative_to, self.allowed_roots)):
+                raise ValueError(f"policy.remoteEgress.allowedRoots: {root} is outside the top-level allowedRoots")
+        return self

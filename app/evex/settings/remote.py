@@ -52,6 +52,7 @@ class RemoteEgress(Section):
 
 class CostCap(Section):
     currency: Literal["USD"]
+    """The only one that the cap counts in."""
     max_reserved_cents: int = Field(ge=1, le=10**11)
     """The most that all approved remote calls may add up to, ever."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from evex.core.approvals import Ask
 from evex.core.capabilities import Capability
 from evex.core.host import Host
 
@@ -15,10 +16,15 @@ async def _no_progress(message: str) -> None:
     """For a caller that listens to none."""
 
 
+async def _nobody(topic: str, message: str) -> None:
+    """For a caller that has no person to ask."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Call:
     caller: Caller
     progress: Callable[[str], Awaitable[None]] = _no_progress
+    ask: Ask = _nobody
 
     @property
     def host(self) -> Host:

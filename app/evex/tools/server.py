@@ -4,6 +4,7 @@ import itertools
 import json
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -14,6 +15,7 @@ from mcp.shared.exceptions import MCPError
 
 from evex.core.errors import EvexError
 from evex.core.model import Json
+from evex.tools.asking import InputNeeded, ask_person
 from evex.tools.caller import Call, Caller
 from evex.tools.table import ToolTable
 
@@ -37,22 +39,26 @@ def mcp_server(
                 types.Tool(
                     name=tool.name,
                     description=tool.description,
-                    input_schema=tool.input_schema,
+                    input_schema=table.schema_of(tool),
                     annotations=types.ToolAnnotations(read_only_hint=True) if tool.read_only else None,
                 )
                 for tool in table.visible_to(caller)
             ]
         )
 
-    async def call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(
+        context: Context, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
         steps = itertools.count(1)
 
         async def progress(message: str) -> None:
             await context.session.report_progress(next(steps), message=message)
 
         try:
-            call = Call(caller=await identify(context), progress=progress)
+            call = Call(caller=await identify(context), progress=progress, ask=partial(ask_person, context, params))
             return _result(await table.call(params.name, params.arguments or {}, call))
+        except InputNeeded as needed:
+            return needed.result
         except EvexError as error:
             return _result({"error": error.as_json()}, failed=True)
         except Exception:

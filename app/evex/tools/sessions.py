@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import time
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -9,13 +11,15 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from evex.core.approvals import Consent
 from evex.core.model import Json, Model
 from evex.core.sandbox import Sandbox
 from evex.core.sizes import REPLY_BYTES, fitting_items, fitting_start, json_bytes
-from evex.sessions import Sessions, TurnRequest
+from evex.sessions import Sessions, Turn, TurnRequest
 from evex.sessions.news import News
 from evex.sessions.places import default_cwd
 from evex.sessions.records import TextField
+from evex.sessions.remote import Remote
 from evex.settings import CurrentSettings
 from evex.settings.local import MAX_TURN_SEC
 from evex.tools.caller import Call
@@ -49,7 +53,7 @@ class NoArguments(Model):
     pass
 
 
-class TurnOptions(Model):
+class TurnOptions(Consent):
     model: Name | None = None
     sandbox: Sandbox | None = None
     timeout_sec: int | None = Field(None, ge=1, le=MAX_TURN_SEC)
@@ -58,7 +62,7 @@ class TurnOptions(Model):
 
 
 class Delegate(TurnOptions):
-    agent: Id = Field(description="codex, claude or gemini")
+    agent: Id = Field(description="codex, claude, gemini or another of list_agents")
     prompt: Prompt
     cwd: Name | None = Field(None, description="Default: your own")
     session_id: Id | None = None
@@ -98,7 +102,8 @@ class GetOutput(OneSession):
 
 
 class SessionTools:
-    def __init__(self, settings: CurrentSettings, sessions: Sessions, news: News) -> None:
+    def __init__(self, settings: CurrentSettings, sessions: Sessions, remote: Remote, news: News) -> None:
+        self._remote = remote
         self._settings = settings
         self._sessions = sessions
         self._store = sessions.store
@@ -107,6 +112,7 @@ class SessionTools:
     def table(self) -> list[Tool[Any]]:
         acting = partial(Tool[Any], toolset="delegation")
         reading = partial(acting, read_only=True)
+        starting = partial(acting, remote_arguments=tuple(Consent.model_fields))
         return [
             reading(
                 name="list_agents",
@@ -114,7 +120,7 @@ class SessionTools:
                 arguments=NoArguments,
                 handler=self._list_agents,
             ),
-            acting(
+            starting(
                 name="delegate_task",
                 description="Give a task to another coding agent, which sees only the prompt and the files. It cannot "
                 "edit unless sandbox is workspace-write. If status is still queued or running after wait_sec, the "
@@ -122,13 +128,13 @@ class SessionTools:
                 arguments=Delegate,
                 handler=self._delegate,
             ),
-            acting(
+            starting(
                 name="continue_session",
                 description="Send a follow-up in a session. Repeat sandbox and model: they are not inherited.",
                 arguments=Continue,
                 handler=self._continue,
             ),
-            acting(
+            starting(
                 name="handoff",
                 description="Pass a session to another agent, with a transcript of its turns.",
                 arguments=Handoff,
@@ -163,22 +169,27 @@ class SessionTools:
     async def _list_agents(self, call: Call, asked: NoArguments) -> Json:
         return {"agents": await self._sessions.agents.probe()}
 
-    async def _delegate(self, call: Call, asked: Delegate) -> Json:
+    async def request_to_delegate(self, call: Call, asked: Delegate) -> TurnRequest:
         cwd: Path | None = None
         if asked.cwd:
             cwd = call.host.cwd / await asyncio.to_thread(os.path.expanduser, asked.cwd)
         elif not asked.session_id:
             cwd = await asyncio.to_thread(default_cwd, self._settings(), call.host.cwd)
-        return await self._run(call, asked, asked.session_id, asked.agent, asked.prompt, cwd)
+        return await self._request(call, asked, asked.session_id, asked.agent, asked.prompt, cwd)
+
+    async def _delegate(self, call: Call, asked: Delegate) -> Json:
+        return await self._run(call, asked, await self.request_to_delegate(call, asked))
 
     async def _continue(self, call: Call, asked: Continue) -> Json:
-        return await self._run(call, asked, asked.session_id, asked.agent, asked.prompt)
+        return await self._run(
+            call, asked, await self._request(call, asked, asked.session_id, asked.agent, asked.prompt)
+        )
 
     async def _handoff(self, call: Call, asked: Handoff) -> Json:
         prompt = asked.prompt if asked.prompt.strip() else HANDOFF_PROMPT
-        return await self._run(call, asked, asked.session_id, asked.to_agent, prompt)
+        return await self._run(call, asked, await self._request(call, asked, asked.session_id, asked.to_agent, prompt))
 
-    async def _run(
+    async def _request(
         self,
         call: Call,
         options: TurnOptions,
@@ -186,8 +197,8 @@ class SessionTools:
         agent: str | None,
         prompt: str,
         cwd: Path | None = None,
-    ) -> Json:
-        request = TurnRequest(
+    ) -> TurnRequest:
+        return TurnRequest(
             prompt=prompt,
             project=await self._news.project(call.host),
             agent=agent,
@@ -199,9 +210,18 @@ class SessionTools:
             model=options.model,
             timeout_sec=options.timeout_sec,
         )
-        turn = await self._sessions.start(request)
+
+    async def _run(self, call: Call, options: TurnOptions, request: TurnRequest) -> Json:
+        remote = self._sessions.agents.is_remote(await self._sessions.agent_of(request) or "")
+        starting = self._remote.start(request, options, call.ask) if remote else self._sessions.start(request)
+        return await self.reply(call, starting, options.wait_sec)
+
+    async def reply(self, call: Call, starting: Awaitable[Turn], wait_sec: float) -> Json:
+        """The turn, as it stands after `wait_sec`. The time that a person takes to approve it counts too."""
+        deadline = time.monotonic() + wait_sec
+        turn = await starting
         with self._sessions.progress.relayed({turn.session_id}, call.progress), suppress(TimeoutError):
-            async with asyncio.timeout(options.wait_sec):
+            async with asyncio.timeout(deadline - time.monotonic()):
                 turn = await self._sessions.ended(turn)
         if not turn.ended:
             turn = await self._store.turn(*turn.id)

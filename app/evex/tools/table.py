@@ -1,6 +1,6 @@
 """The one table of tools: who sees which, and how a call is checked."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -25,6 +25,8 @@ class Tool(Generic[A]):
     handler: Callable[[Call, A], Awaitable[Json]]
     toolset: str | tuple[str, ...] | None  # the groups in which a local host finds it; None keeps it from them
     read_only: bool = False
+    remote: bool = False  # offered only while a remote agent is on
+    remote_arguments: Collection[str] = ()  # listed only then
 
     @cached_property
     def input_schema(self) -> Json:
@@ -39,6 +41,13 @@ class ToolTable:
     def visible_to(self, caller: Caller) -> list[Tool[Any]]:
         return [tool for tool in self.by_name.values() if self._may_call(caller, tool)]
 
+    def schema_of(self, tool: Tool[Any]) -> Json:
+        schema = tool.input_schema
+        if not tool.remote_arguments or self._settings().agents.manus.enabled:
+            return schema
+        listed = {name: each for name, each in schema["properties"].items() if name not in tool.remote_arguments}
+        return {**schema, "properties": listed}
+
     async def call(self, name: str, arguments: Json, call: Call) -> Json:
         tool = self.by_name.get(name)
         if tool is None or not self._may_call(call.caller, tool):
@@ -51,5 +60,7 @@ class ToolTable:
         if isinstance(caller, Capability):
             return tool.name in caller.actions
         settings = self._settings()
+        if tool.remote and not settings.agents.manus.enabled:
+            return False
         groups = tool.toolset if isinstance(tool.toolset, tuple) else (tool.toolset,)
         return bool(settings.allowed_roots) and any(group in settings.toolsets for group in groups)

@@ -6,8 +6,9 @@ from importlib.metadata import version
 
 import mcp_types as types
 
+from evex.core.approvals import Verdict
 from evex.core.errors import EvexError
-from evex.core.model import Json
+from evex.core.model import Json, Model
 from evex.service.diagnostics import overview
 from evex.service.local import Local
 from evex.tools.server import Context
@@ -47,7 +48,43 @@ def _local(daemon: Daemon) -> Local:
     return local
 
 
-OPERATIONS: dict[str, Operation] = {"describe": _describe, "status": _status, "probe_agents": _probe_agents}
+class _Decision(Model):
+    id: str
+    verdict: Verdict
+
+
+async def _open_approvals(daemon: Daemon, arguments: Json) -> Json:
+    return {"approvals": await _local(daemon).approvals.open()}
+
+
+async def _show_approval(daemon: Daemon, arguments: Json) -> Json:
+    return await _local(daemon).approvals.show(str(arguments.get("id")))
+
+
+async def _decide_approval(daemon: Daemon, arguments: Json) -> Json:
+    said = _Decision.parse(arguments)
+    return await _local(daemon).approvals.decide(said.id, said.verdict, by="terminal")
+
+
+async def _show_ledger(daemon: Daemon, arguments: Json) -> Json:
+    return await _local(daemon).approvals.ledger()
+
+
+async def _repair_ledger(daemon: Daemon, arguments: Json) -> Json:
+    await _local(daemon).approvals.repair_ledger(by="terminal")
+    return {}
+
+
+OPERATIONS: dict[str, Operation] = {
+    "describe": _describe,
+    "status": _status,
+    "probe_agents": _probe_agents,
+    "open_approvals": _open_approvals,
+    "show_approval": _show_approval,
+    "decide_approval": _decide_approval,
+    "show_ledger": _show_ledger,
+    "repair_ledger": _repair_ledger,
+}
 
 
 class _Request(types.RequestParams):

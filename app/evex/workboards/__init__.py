@@ -71,7 +71,8 @@ class Workboards:
         elif model:
             raise EvexError("INVALID_ARGUMENTS", "A model belongs to one agent. Name the agent too.")
         await self.store.load(board_id)
-        usable = [a for a in await self._sessions.agents.probe() if a["usable"] and "read-only" in a["sandboxes"]]
+        probes = await self._sessions.agents.probe(remote=False)
+        usable = [a for a in probes if a["usable"] and "read-only" in a["sandboxes"]]
 
         def start(board: Board) -> None:
             board.project = project

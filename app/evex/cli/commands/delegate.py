@@ -13,7 +13,7 @@ from mcp_bridge.errors import Fault
 
 
 def command(
-    agent: Annotated[str, typer.Argument(help="codex, claude or gemini.")],
+    agent: Annotated[str, typer.Argument(help="codex, claude, gemini or manus.")],
     prompt: Annotated[str, typer.Argument(help="The task, or - to read it from stdin.")] = "-",
     session: Annotated[str | None, typer.Option(help="Continue this session, or hand it to this agent.")] = None,
     cwd: Annotated[Path | None, typer.Option(help="Where the agent works. By default, here.")] = None,
@@ -21,6 +21,8 @@ def command(
     model: Annotated[str | None, typer.Option(help="The agent's model.")] = None,
     timeout: Annotated[int | None, typer.Option(help="How many seconds the turn may run.")] = None,
     key: Annotated[str | None, typer.Option(help="An idempotency key: the same one starts no second turn.")] = None,
+    data_class: Annotated[str | None, typer.Option(help="Lets text of this class go to Manus, once approved.")] = None,
+    max_cost: Annotated[float | None, typer.Option(help="The most, in USD, that a Manus turn may cost.")] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the session's id and leave it running.")] = False,
     config: Config = None,
     as_json: AsJson = False,
@@ -39,6 +41,9 @@ def command(
             model=model,
             timeout_sec=timeout,
             idempotency_key=key,
+            allow_remote_egress=bool(data_class),
+            data_classification=data_class,
+            estimated_cost=max_cost,
             wait_sec=0,
         )
         if not detach:

@@ -8,6 +8,7 @@ import typer
 from evex.cli.options import AsJson, Config
 from evex.cli.output import print_json
 from evex.cli.setup.edits import Edit, Journal
+from evex.cli.setup.manus import store_manus_key
 from evex.cli.setup.plan import make_plan
 from mcp_bridge.config import DEFAULT_FILE, Source
 
@@ -20,10 +21,20 @@ def command(
     enable: Annotated[list[str] | None, typer.Option(help="Turn an agent on, such as gemini. Repeatable.")] = None,
     apply: Annotated[bool, typer.Option("--apply", help="Do it without asking.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Take back everything that setup has changed.")] = False,
+    manus_key: Annotated[bool, typer.Option("--manus-key", help="Only store the Manus key, typed or piped.")] = False,
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
     """Find the agent CLIs, write the config and register EVEX with your MCP hosts."""
+    if manus_key:
+        file = store_manus_key(config)
+        if as_json:
+            print_json({"key_file": str(file)})
+        else:
+            print(
+                f"Stored in {file}. Manus also needs agents.manus and policy.remoteEgress; `evex doctor` checks them."
+            )
+        return
     # It holds copies of the hosts' files, so it never lies beside a config elsewhere, as in a repository.
     journal = Journal(Path(DEFAULT_FILE).expanduser().with_name("setup-journal.json"))
     if undo:

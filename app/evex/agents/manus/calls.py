@@ -1,0 +1,30 @@
+"""Calls in the database. Their task ids go no further than this package and the session's native id."""
+
+from evex.core.manus.calls import Call
+from evex.system.database import Connection, Database
+
+
+def save_call(db: Connection, call: Call) -> None:
+    keys = call.session_id, call.turn, call.watcher, call.state
+    db.execute("REPLACE INTO manus_calls VALUES (?, ?, ?, ?, ?)", (*keys, call.model_dump_json()))
+
+
+class Calls:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def save(self, call: Call) -> None:
+        await self._database.write(lambda db: save_call(db, call))
+
+    async def watched_by(self, session_id: str, turn: int) -> Call | None:
+        return await self._newest(session_id, "watcher = ?", turn)
+
+    async def last_sent(self, session_id: str) -> Call | None:
+        """How the task of a session stands while no turn is at work in it."""
+        call = await self._newest(session_id, "state NOT IN (?, ?)", "cleared", "unsent")
+        return call.after("leave") if call and call.can("leave") else call
+
+    async def _newest(self, session_id: str, condition: str, *values: object) -> Call | None:
+        query = f"SELECT record FROM manus_calls WHERE session_id = ? AND {condition} ORDER BY turn DESC LIMIT 1"
+        row = await self._database.read(lambda db: db.execute(query, (session_id, *values)).fetchone())
+        return Call.model_validate_json(row["record"]) if row else None
