@@ -11,7 +11,7 @@ from evex.core.errors import EvexError, Unavailable
 from evex.core.worktrees import CheckRun
 from tests.rigs.repos import write
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 async def run(place, worktree, **checks):
@@ -76,7 +76,6 @@ async def test_the_network_is_closed_unless_the_check_allows_it(place):
     assert results["opened"].passed
 
 
-@pytest.mark.slow
 async def test_time_and_output_are_bounded_and_the_end_is_kept(place):
     results = await run(
         place,

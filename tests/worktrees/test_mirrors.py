@@ -10,7 +10,7 @@ from evex.worktrees.mirrors import open_mirror, update_mirror
 from tests.rigs import BIN
 from tests.rigs.repos import commit, git, make_repository
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,6 @@ async def test_sha256_repositories_work(place):
         assert (await place.evidence(worktree)).changed_files == ("b",)
 
 
-@pytest.mark.slow
 def test_the_command_uses_the_users_git_config_and_stores_no_password(place):
     url = "https://bot:hunter2@git.invalid/acme/lib.git"
     git(place.root, "config", "--file", f"{os.environ['HOME']}/.gitconfig", f"url.{place.sample.origin}.insteadOf", url)

@@ -5,7 +5,7 @@ import pytest
 from evex.core.errors import EvexError
 from tests.rigs.repos import commit, git, make_repository, write
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 def snapshot(repository):

@@ -24,7 +24,10 @@ class Target(Model):
     model: Name | None = None
 
 
-_TARGETS = {"type": "array", "items": {"type": "object", "properties": {"agent": {"type": "string"}}}}
+_TARGETS = {
+    "type": "array",
+    "items": {"type": "object", "properties": {"agent": {"type": "string"}, "model": {"type": "string"}}},
+}
 
 
 class Question(Model):

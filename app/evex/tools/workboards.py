@@ -46,6 +46,7 @@ class Get(Model):
     workboard_id: Name | None = None
     item_key: Key | None = None
     status: Annotated[BoardStatus, WithJsonSchema({"type": "string"})] | None = None
+    max_chars: Annotated[int, Field(ge=1, le=100_000), INTEGER] = 24_000
     offset: Annotated[int, Field(ge=0, lt=10**9), INTEGER] | None = None
 
 
@@ -54,7 +55,7 @@ class Update(Model):
     action: Literal[BoardMove, "add_items", "cancel_item", "retry_item", "decide_gate"]
     item_key: Key | None = None
     reason: Reason | None = None
-    items: Annotated[tuple[ItemPlan, ...], OBJECTS] = ()
+    items: Annotated[tuple[ItemPlan, ...], OBJECTS] = Field((), description="As in create_workboard")
     extra_attempts: Annotated[int, Field(ge=0, le=10), INTEGER] | None = None
     decision: Literal["approved", "rejected"] | None = None
     decided_by: Name | None = None
@@ -115,7 +116,7 @@ class WorkboardTools:
             ),
             tool(
                 name="update_workboard",
-                description="Change a board or an item.",
+                description="Change a board or an item. Pause and cancel stop running turns and keep their files.",
                 arguments=Update,
                 handler=self._update,
             ),
@@ -152,7 +153,7 @@ class WorkboardTools:
         if asked.item_key:
             return await self._with_item(board, asked.item_key)
         result, brief = views.summary(board) if offset else views.overview(board), views.integrator_brief(board)
-        page = fitting_start(brief[offset:], REPLY_BYTES - json_bytes(result))
+        page = fitting_start(brief[offset : offset + asked.max_chars], REPLY_BYTES - json_bytes(result))
         end = offset + len(page)
         return {**result, "integrator_brief": page, "next_offset": end if end < len(brief) else None}
 

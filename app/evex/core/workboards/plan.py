@@ -105,8 +105,8 @@ class ItemPlan(Model):
     model: Name | None = None
     kind: Literal["research", "implementation", "review", "design", "content", "validation", "other"] = "other"
     requirements: Requirements = Field(default_factory=Requirements)
-    artifacts: References = ()
-    evidence: References = ()
+    artifacts: References = Field((), description="Each: id, kind, data_class, accessibility, and uri or path")
+    evidence: References = Field((), description="As artifacts")
     approval: Approval | None = None
     budget: Budget = Field(default_factory=Budget)
 
