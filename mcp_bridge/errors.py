@@ -1,5 +1,8 @@
 class Fault(Exception):
-    """What was refused, why, and what to do next. The service has the same in `EvexError`."""
+    """A refusal or failure that the caller can act on.
+
+    The message says what was refused, why, and what to do next: its reader is usually a model.
+    """
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(f"{code}: {message}")

@@ -1,22 +1,14 @@
-from pydantic import ValidationError
+from typing import TYPE_CHECKING
+
+from mcp_bridge.errors import Fault
+
+if TYPE_CHECKING:  # every command imports this module, and most need no pydantic
+    from pydantic import ValidationError
+
+EvexError = Fault  # defined in the shim, which may import nothing from here
 
 
-class EvexError(Exception):
-    """A refusal or failure that the caller can act on.
-
-    The message says what was refused, why, and what to do next: its reader is usually a model.
-    """
-
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(f"{code}: {message}")
-        self.code = code
-        self.message = message
-
-    def as_json(self) -> dict[str, str]:
-        return {"code": self.code, "message": self.message}
-
-
-def describe_faults(error: ValidationError) -> str:
+def describe_faults(error: "ValidationError") -> str:
     """Name each faulty key and its fault. The values stay out, because one may be a secret."""
     faults = []
     for fault in error.errors(include_input=False)[:10]:
