@@ -6,6 +6,9 @@ import subprocess
 import pytest
 
 from evex.core.worktrees import MAX_EVIDENCE_CHARS
+from evex.demo.script import script, shell
+from tests.rigs import until
+from tests.rigs.local import running
 from tests.rigs.repos import commit, git, make_repository, write
 
 pytestmark = pytest.mark.anyio
@@ -105,3 +108,21 @@ async def test_the_fingerprint_follows_content_head_and_branch(place):
 
     write(worktree.path, {"a": "2\n", "ignored.log": ""})
     assert await place.worktrees.fingerprint(worktree) == seen[-1]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("agent", ["codex", "claude"])
+async def test_what_a_sandbox_puts_in_the_worktree_during_a_command_is_not_work(place, clis, agent):
+    worktree = await place.prepare()
+    work = {".gitkeep", "read-only"}
+    command = "touch read-only; chmod 444 read-only; touch .gitkeep; sleep 200"
+    async with running(clis.config(worktree.path)) as bridge:
+        await bridge("delegate_task", agent=agent, sandbox="workspace-write", prompt=script(shell(command)), wait_sec=0)
+        await until((worktree.path / ".gitkeep").exists)
+        assert (worktree.path / ".gemini").exists()
+        assert set((await place.evidence(worktree)).changed_files) == work
+        await place.worktrees.commit(worktree, "Work")
+        during = await place.evidence(worktree), await place.worktrees.fingerprint(worktree)
+    assert not (worktree.path / ".gemini").exists()
+    assert (set(during[0].changed_files), during[0].dirty) == (work, False)
+    assert during == (await place.evidence(worktree), await place.worktrees.fingerprint(worktree))

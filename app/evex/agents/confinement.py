@@ -1,7 +1,6 @@
 """What every agent CLI is kept from: our variables, our files and the other vendors' logins."""
 
 import os
-import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from evex.core.errors import EvexError
 from evex.settings import Settings
 from evex.settings.local import CliAgent, ModelProvider
+from evex.system.files import is_placeholder
 
 _INHERITED = frozenset(
     """
@@ -61,7 +61,7 @@ def api_key(name: str, provider: ModelProvider) -> str | None:
 
 @contextmanager
 def placeholders_removed(cwd: Path) -> Iterator[None]:
-    """To guard a missing path such as `.bashrc`, a sandbox mounts over an empty one. If it is killed, those stay."""
+    """A sandbox that is killed leaves its placeholders behind."""
 
     def entries() -> set[Path]:
         found = {*cwd.glob(".*"), *cwd.glob(".claude/*"), *cwd.glob(".git/*")}
@@ -73,8 +73,7 @@ def placeholders_removed(cwd: Path) -> Iterator[None]:
     finally:
         for path in sorted(entries() - before, reverse=True):
             with suppress(OSError):
-                status = path.lstat()
-                if stat.S_ISREG(status.st_mode) and not (status.st_size or status.st_mode & stat.S_IWUSR):
+                if is_placeholder(path):
                     path.unlink()
                 elif path.name in (*AGENT_CONFIGS, ".agents", ".aws", ".git") or path.parent.name == ".claude":
                     path.rmdir()  # fails unless it is an empty folder
@@ -109,6 +108,7 @@ def secret_paths(settings: Settings) -> list[Path]:
         settings.workspace_root / "control",
         settings.server.socket and settings.server.socket.with_name(settings.server.socket.name + ".key"),
         *(agent.provider.api_key_file for agent in agents),
+        settings.agents.manus.credential_file,
         vendor_folder("CODEX_HOME", ".codex") / "auth.json",
         vendor_folder("CLAUDE_CONFIG_DIR", ".claude") / ".credentials.json",
         gemini_folder() / "oauth_creds.json",

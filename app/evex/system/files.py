@@ -1,7 +1,8 @@
-"""Files that must survive a crash whole."""
+"""Files that must survive a crash whole, and files that only seem to be an agent's work."""
 
 import os
 import secrets
+import stat
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -31,3 +32,14 @@ def own_secret(path: Path) -> str:
         with suppress(FileExistsError):
             write_durably(path, secrets.token_hex(32).encode(), replace=False)
     return path.read_text().strip()
+
+
+def is_placeholder(path: Path) -> bool:
+    """To guard a missing path such as `.bashrc`, a sandbox mounts over an empty, read-only file that it makes there."""
+    if not (path.name.startswith(".") or path.parent.name == ".claude"):
+        return False
+    try:
+        status = path.lstat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)  # its command ended just after the caller saw it
+    return stat.S_ISREG(status.st_mode) and not (status.st_size or status.st_mode & stat.S_IWUSR)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree
+from evex.system.files import is_placeholder
 from evex.system.git import Git, fields, read_control_file
 from evex.worktrees.layout import COPIED, damage, worktree_git
 
@@ -52,7 +53,7 @@ def _parse(git: Git, status: str) -> State:
             key, _, value = rest.partition(" ")
             headers[key] = value
         elif kind == "?":
-            if rest not in copied:
+            if not (rest in copied or is_placeholder(git.work_tree / rest)):
                 changes[rest] = _digest(git.work_tree / rest, git.object_format)
         else:
             *facts, path = rest.split(" ", 7 if kind == "1" else 9)
