@@ -6,8 +6,11 @@ import logging
 import os
 import signal
 import socket
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import cast
 
 import uvicorn
 from sse_starlette.sse import AppStatus
@@ -20,6 +23,7 @@ from evex.web.app import build_app
 from evex.web.connection import Switchboard
 from evex.web.daemon import Daemon, refuse_delegated
 from evex.web.operations import offer_operations
+from evex.web.protocol import BoundedHttp
 from evex.web.reload import Reloader
 from evex.web.socket import Listener
 from evex.web.stdio import serve_stdio
@@ -30,6 +34,7 @@ log = logging.getLogger(__name__)
 
 DRAIN_SEC = 10
 REVIEW_SEC = 0.25
+OPEN_FILES = 10_240  # the most that macOS grants everywhere
 
 
 class _Http(uvicorn.Server):
@@ -37,6 +42,11 @@ class _Http(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """Uvicorn would raise the signal again once it has stopped, before the service has drained."""
         yield
+
+    def drop_stalled(self) -> None:
+        now = time.monotonic()
+        for connection in list(self.server_state.connections):
+            cast(BoundedHttp, connection).review(now)
 
 
 def take_lock(settings: Settings, inherited: int | None, *, stdio: bool = False) -> int | None:
@@ -66,6 +76,7 @@ def take_lock(settings: Settings, inherited: int | None, *, stdio: bool = False)
 async def serve(settings: Settings, *, background: bool = False, stdio: bool = False) -> str | None:
     """Serve until it is time to end. Return the Python that should take over, if any."""
     token = os.environ.pop("EVEX_CAPABILITY", "").strip()
+    _allow_open_files()
     service = Service(settings)
     ports = _bind_ports(settings, for_host=background or stdio)
     if settings.server.url is None:
@@ -78,7 +89,13 @@ async def serve(settings: Settings, *, background: bool = False, stdio: bool = F
     offer_operations(daemon, app.state.sign_in)
     http = _Http(
         uvicorn.Config(
-            app, lifespan="off", ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=DRAIN_SEC
+            app,
+            http=BoundedHttp,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=DRAIN_SEC,
         )
     )
     wake = asyncio.Event()
@@ -105,6 +122,7 @@ async def serve(settings: Settings, *, background: bool = False, stdio: bool = F
             while not (board.closing or serving.done()):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(wake.wait(), REVIEW_SEC)
+                http.drop_stalled()
                 await board.reloader.refresh()
                 if not stdio:  # whose host would not survive a restart
                     reachable = not listener or listener.reachable
@@ -126,6 +144,18 @@ async def _hand_over(board: Switchboard, listener: Listener) -> None:
     for connection in board.connections:
         connection.hand_over()
     await listener.close()
+
+
+def _allow_open_files() -> None:
+    """Each watched Child and each client holds a socket, and the usual soft limit is 1,024, or 256 on macOS."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _bind_ports(settings: Settings, *, for_host: bool) -> list[socket.socket]:
