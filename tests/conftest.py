@@ -6,7 +6,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.rigs.clis", "tests.rigs.openhands", "tests.rigs.bridge"]
+pytest_plugins = ["tests.rigs.clis", "tests.rigs.openhands", "tests.rigs.bridge", "tests.rigs.hangs"]
 
 
 @pytest.fixture(scope="session")
