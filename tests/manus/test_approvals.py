@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from evex.agents.confinement import secret_paths
 from evex.core.errors import EvexError
 from evex.tools.caller import Call
 from tests.rigs import until
@@ -207,6 +208,10 @@ async def test_an_older_copy_revives_no_revoked_approval(open_desk, tmp_path):
     shutil.copy(tmp_path / "older", tmp_path / "state/evex.db")
     async with open_desk() as desk:
         assert await desk.local.approvals.open() == []
+
+
+async def test_sandboxes_hide_the_key(desk, tmp_path):
+    assert tmp_path / "manus-key" in secret_paths(desk.settings)
 
 
 async def test_a_caller_that_cannot_be_asked_is_told_the_command(desk):

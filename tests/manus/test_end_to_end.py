@@ -13,9 +13,11 @@ import mcp_types as types
 import pytest
 
 from evex.cli.client import Client
+from evex.demo.script import mcp, script
 from evex.system.trees import marking, new_mark
 from tests.rigs import BIN
 from tests.rigs.bridge import eventually
+from tests.rigs.clis import CLI_BIN
 from tests.rigs.manus import CONSENT, KEY, PAID
 
 pytestmark = pytest.mark.slow
@@ -28,10 +30,12 @@ def bridge(bridge, manus):
     return bridge.configure(**manus.config(bridge.project, bridge.home, visibilityGraceSec=0.2), server={"port": 0})
 
 
-def at_terminal(bridge, *arguments, typed, **options):
+def at_terminal(bridge, *arguments, typed, delegated=False):
     ours, theirs = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
-    with subprocess.Popen([BIN / "evex", *arguments], **streams, **{"env": bridge.env, **options}) as process:
+    with marking(new_mark(turn=delegated), bridge.env) as env:
+        process = subprocess.Popen([BIN / "evex", *arguments], env=env, **streams)
+    with process:
         os.write(ours, f"{typed}\n".encode())
     os.write(theirs, b"\0")
     shown = b""
@@ -80,8 +84,7 @@ def test_a_host_that_cannot_ask_needs_a_person_at_a_terminal(bridge, manus):
     assert "APPROVAL_TTY_REQUIRED" in bridge.run("approve", approval, stdin=yes).stderr
     by_host = host.request("evex/operate", {"name": "decide_approval", "arguments": {"id": approval}})
     assert "OPERATION_NOT_ALLOWED" in str(by_host)
-    delegated = marking(new_mark(turn=True), bridge.env)
-    assert "DELEGATED_PROCESS" in at_terminal(bridge, "approve", approval, typed=yes, **delegated)[1]
+    assert "DELEGATED_PROCESS" in at_terminal(bridge, "approve", approval, typed=yes, delegated=True)[1]
     assert at_terminal(bridge, "approve", approval, typed="yes")[0] == 2
     assert [each["state"] for each in json.loads(bridge.run("approve", "--json").stdout)["approvals"]] == ["pending"]
     assert "evex approve" in str(host.call("get_creator_status")["next_safe_actions"])
@@ -98,6 +101,40 @@ def test_a_host_that_cannot_ask_needs_a_person_at_a_terminal(bridge, manus):
     assert "30 cents" in at_terminal(bridge, "approve", "--repair-ledger", typed="REPAIR")[1]
     assert "error" not in host.call("get_budget_status")["budget"]
     assert manus.posts == ["task.create"]
+
+
+@pytest.mark.real
+def test_real_headless_hosts_approve_nothing_and_are_told_the_command(bridge, manus, clis):
+    assert bridge.run("setup", "--apply").returncode == 0
+    for argv in (
+        ["claude", "-p", "--allowedTools", "mcp__evex"],
+        ["codex", "exec", "--skip-git-repo-check", "-c", 'mcp_servers.evex.default_tools_approval_mode="approve"', "-"],
+    ):
+        task = script(mcp("delegate_task", **{**HELLO, "prompt": "hello"}))
+        options = {"env": clis.env, "cwd": bridge.project, "capture_output": True, "text": True, "timeout": 200}
+        assert "`evex approve " in subprocess.run([CLI_BIN / argv[0], *argv[1:]], input=task, **options).stdout
+    assert [each["state"] for each in json.loads(bridge.run("approve", "--json").stdout)["approvals"]] == ["pending"]
+    assert not manus.requests
+
+
+def test_manus_gives_recommendations_on_a_brief(bridge, manus):
+    entry = {"title": "Cache", "priority": "P1", "rationale": "slow", "proposed_change": "add one"}
+    entry |= {"evidence": ["the brief"], "acceptance_tests": ["it is fast"]}
+    manus.work = lambda task, text: task.answer(json.dumps({"recommendations": [entry]}))
+    host, asked = bridge.host().initialize(), {"objective": "Speed", "scope": "brief", "brief": "Our design"}
+    preview = host.call("preview_recommendation_approval", **asked, agent="manus", **CONSENT)
+    collect = {**asked, "targets": [{"agent": "manus", **PAID}], "idempotency_key": "once"}
+    approval = re.search(r"`evex approve (\S+)", host.call("collect_recommendations", **collect)["error"]["message"])[1]
+    assert host.call("list_approvals")["approvals"][0]["scope"] == preview["approval_scope"]
+    assert "Our design" in at_terminal(bridge, "approve", approval, typed=f"APPROVE {approval}")[1]
+    result = host.call("collect_recommendations", **collect)
+    assert (result["recommendations"], result["brief_sha256"]) == (
+        [{**entry, "sources": ["manus"]}],
+        preview["brief_sha256"],
+    )
+    by_workspace = host.call("collect_recommendations", objective="Speed", targets=[{"agent": "manus"}, {"agent": "x"}])
+    assert by_workspace["error"]["code"] == "COOPERATIVE_AGENT_INCOMPATIBLE"
+    assert (host.call("collect_recommendations", **collect), manus.posts) == (result, ["task.create"])
 
 
 def test_setup_stores_the_key_for_its_owner_alone(bridge):

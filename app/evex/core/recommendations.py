@@ -9,6 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StringConstraints, ValidationError, WithJsonSchema, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from evex.core.approvals import Consent
 from evex.core.errors import EvexError, describe_faults
 from evex.core.model import Json, Model
 from evex.core.workboards.plan import INTEGER, Folder, Name, Prose
@@ -19,7 +20,7 @@ _Paragraph = Annotated[str, StringConstraints(strip_whitespace=True, min_length=
 _Line = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
 
 
-class Target(Model):
+class Target(Consent):
     agent: Name
     model: Name | None = None
 
@@ -33,14 +34,23 @@ _TARGETS = {
 class Question(Model):
     objective: Prose
     targets: Annotated[tuple[Target, ...], WithJsonSchema(_TARGETS)]
-    scope: SkipJsonSchema[Literal["workspace"]] = "workspace"
+    scope: Literal["workspace", "brief"] = "workspace"
+    brief: Prose | None = Field(
+        None,
+        description="With scope brief: all that the one target, manus, sees. Give that target allow_remote_egress, "
+        "data_classification and estimated_cost",
+    )
     cwd: Folder | None = None
     timeout_sec: Annotated[int, Field(ge=1, le=7200), INTEGER] | None = None
     max_parallel: SkipJsonSchema[Annotated[int, Field(ge=1, le=4)]] = 4
 
     @model_validator(mode="after")
     def _independent(self) -> Self:
-        if not 2 <= len({target.agent for target in self.targets}) == len(self.targets) <= 4:
+        if (self.scope == "brief") != bool(self.brief):
+            raise ValueError("the scope brief needs a brief, and the scope workspace takes none")
+        if self.brief and len(self.targets) != 1:
+            raise ValueError("a brief goes to one target, manus; local agents take the scope workspace")
+        if not self.brief and not 2 <= len({target.agent for target in self.targets}) == len(self.targets) <= 4:
             raise ValueError("targets takes 2 to 4 different agents; to ask one, use delegate_task")
         return self
 

@@ -19,8 +19,10 @@ class Planning:
 
     def __init__(self, settings: CurrentSettings, local: Local) -> None:
         self.boards = Workboards(settings, local.sessions, local.database, local.events)
-        self.recommendations = Recommendations(settings, local.sessions, local.database, local.events)
-        self.tools = WorkboardTools(settings, self.boards, self.recommendations, local.news).table()
+        self.recommendations = Recommendations(settings, local.sessions, local.remote, local.database, local.events)
+        self.tools = WorkboardTools(
+            settings, self.boards, self.recommendations, local.news, local.approval_tools
+        ).table()
         local.news.sources += [self.boards.store.working, self.recommendations.pending]
 
     @property

@@ -25,6 +25,10 @@ def default_cwd(settings: Settings, host_cwd: Path) -> Path:
     return host_cwd if inside else settings.defaults.cwd or host_cwd
 
 
+def named_cwd(settings: Settings, host_cwd: Path, named: str | None) -> Path:
+    return host_cwd / os.path.expanduser(named) if named else default_cwd(settings, host_cwd)
+
+
 def checked_cwd(settings: Settings, cwd: Path, *, vouched_for: bool = False) -> Path:
     """Resolve links, and refuse a directory that is missing or out of bounds."""
     shown = repr(str(cwd)[:500])

@@ -1,7 +1,6 @@
 """The tools that preview, request and list approvals. None takes a decision as an argument."""
 
 import asyncio
-import os
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
@@ -25,7 +24,7 @@ from evex.core.errors import EvexError
 from evex.core.model import Json, Model
 from evex.core.sizes import fitting_items
 from evex.sessions.news import News
-from evex.sessions.places import checked_cwd, default_cwd
+from evex.sessions.places import checked_cwd, named_cwd
 from evex.sessions.remote import Remote
 from evex.sessions.remote.plans import Plan
 from evex.settings import CurrentSettings
@@ -150,9 +149,7 @@ class ApprovalTools:
             )
 
         def root() -> str:
-            settings, here = self._settings(), call.host.cwd
-            named = here / os.path.expanduser(asked.root) if asked.root else default_cwd(settings, here)
-            return str(checked_cwd(settings, named))
+            return str(checked_cwd(self._settings(), named_cwd(self._settings(), call.host.cwd, asked.root)))
 
         scope = Scope(
             **asked.model_dump(include={"subject", "action", "data_classification", "agent"}),

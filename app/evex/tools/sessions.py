@@ -1,7 +1,6 @@
 """The tools with which a local host delegates turns and reads them back."""
 
 import asyncio
-import os
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
@@ -17,7 +16,7 @@ from evex.core.sandbox import Sandbox
 from evex.core.sizes import REPLY_BYTES, fitting_items, fitting_start, json_bytes
 from evex.sessions import Sessions, Turn, TurnRequest
 from evex.sessions.news import News
-from evex.sessions.places import default_cwd
+from evex.sessions.places import named_cwd
 from evex.sessions.records import TextField
 from evex.sessions.remote import Remote
 from evex.settings import CurrentSettings
@@ -171,10 +170,8 @@ class SessionTools:
 
     async def request_to_delegate(self, call: Call, asked: Delegate) -> TurnRequest:
         cwd: Path | None = None
-        if asked.cwd:
-            cwd = call.host.cwd / await asyncio.to_thread(os.path.expanduser, asked.cwd)
-        elif not asked.session_id:
-            cwd = await asyncio.to_thread(default_cwd, self._settings(), call.host.cwd)
+        if asked.cwd or not asked.session_id:
+            cwd = await asyncio.to_thread(named_cwd, self._settings(), call.host.cwd, asked.cwd)
         return await self._request(call, asked, asked.session_id, asked.agent, asked.prompt, cwd)
 
     async def _delegate(self, call: Call, asked: Delegate) -> Json:

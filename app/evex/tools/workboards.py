@@ -1,7 +1,6 @@
 """The tools with which a local host plans work for several agents, and asks for their opinions."""
 
 import asyncio
-import os
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -9,15 +8,18 @@ from uuid import UUID, uuid4, uuid5
 
 from pydantic import Field, WithJsonSchema, model_validator
 
+from evex.core.approvals import DataClass, sha256
+from evex.core.errors import EvexError
 from evex.core.model import Json, Model
-from evex.core.recommendations import Question
-from evex.core.sizes import REPLY_BYTES, fitting_items, fitting_start, json_bytes
+from evex.core.recommendations import Question, Target
+from evex.core.sizes import REPLY_BYTES, fitting_items, fitting_start, json_bytes, to_json
 from evex.core.workboards.board import Board
-from evex.core.workboards.plan import INTEGER, OBJECTS, BoardPlan, ItemPlan, Key, Name, Reason
+from evex.core.workboards.plan import INTEGER, OBJECTS, BoardPlan, Folder, ItemPlan, Key, Name, Prose, Reason
 from evex.core.workboards.states import BoardMove, BoardStatus
 from evex.sessions.news import News
-from evex.sessions.places import default_cwd
+from evex.sessions.places import named_cwd
 from evex.settings import CurrentSettings
+from evex.tools.approvals import ApprovalTools
 from evex.tools.caller import Call
 from evex.tools.table import Tool
 from evex.tools.wait import DEFAULT_WAIT_SEC, WaitSec
@@ -82,10 +84,28 @@ class Collect(Question):
     idempotency_key: Name | None = None
 
 
+class Preview(Model):
+    objective: Prose
+    scope: Literal["workspace", "brief"]
+    brief: Prose | None = None
+    agent: Name | None = None
+    cwd: Folder | None = None
+    model: Name | None = None
+    timeout_sec: int | None = None
+    allow_remote_egress: bool = False
+    data_classification: DataClass | None = None
+
+
 class WorkboardTools:
     def __init__(
-        self, settings: CurrentSettings, boards: Workboards, recommendations: Recommendations, news: News
+        self,
+        settings: CurrentSettings,
+        boards: Workboards,
+        recommendations: Recommendations,
+        news: News,
+        approvals: ApprovalTools,
     ) -> None:
+        self._approvals = approvals
         self._settings = settings
         self._boards = boards
         self._recommendations = recommendations
@@ -125,6 +145,15 @@ class WorkboardTools:
                 description="Rank independent read-only advice from 2-4 agents.",
                 arguments=Collect,
                 handler=self._collect,
+                remote_arguments=("scope", "brief"),
+            ),
+            tool(
+                name="preview_recommendation_approval",
+                description="Show exactly what asking Manus about a brief would send. Sends nothing.",
+                arguments=Preview,
+                handler=self._preview,
+                read_only=True,
+                remote=True,
             ),
         ]
 
@@ -180,10 +209,25 @@ class WorkboardTools:
         project, cwd = await self._news.project(call.host), await self._cwd(call, asked.cwd)
         id = _new_id(project, "recommendations", asked.idempotency_key)
         await self._news.follow(call.host, id)
-        result = await self._recommendations.collect(id, asked, project=project, cwd=cwd, wait_sec=asked.wait_sec)
+        result = await self._recommendations.collect(
+            id, asked, project=project, cwd=cwd, wait_sec=asked.wait_sec, ask=call.ask
+        )
         if result["status"] != "running":
             await self._news.told(call.host, project, id, NEWS_KEY)
         return result
+
+    async def _preview(self, call: Call, asked: Preview) -> Json:
+        digest = sha256(to_json(asked.model_dump(include={"objective", "scope", "brief"})))
+        about = {"scope": asked.scope, "brief_sha256": asked.brief and sha256(asked.brief.strip())}
+        if not asked.agent:
+            return {**about, "payload_sha256": digest, "approval_scope": None}
+        if asked.scope != "brief":
+            raise EvexError("RECOMMENDATION_REMOTE_BRIEF_REQUIRED", "Only a brief needs approval. Use the scope brief.")
+        target = asked.model_dump(include=set(Target.model_fields))
+        question = Question.parse({**asked.model_dump(include=set(Question.model_fields)), "targets": [target]})
+        project, cwd = await self._news.project(call.host), await self._cwd(call, asked.cwd)
+        preview = await self._approvals.preview(await self._recommendations.plan(question, project=project, cwd=cwd))
+        return {**about, "recommendation_payload_sha256": digest, **preview}
 
     async def _with_item(self, board: Board, item_key: str) -> Json:
         return {**views.summary(board), "item": await self._boards.item_detail(board, board.item(item_key))}
@@ -194,9 +238,7 @@ class WorkboardTools:
         return views.overview(board)
 
     async def _cwd(self, call: Call, asked: str | None) -> Path:
-        if asked:
-            return call.host.cwd / await asyncio.to_thread(os.path.expanduser, asked)
-        return await asyncio.to_thread(default_cwd, self._settings(), call.host.cwd)
+        return await asyncio.to_thread(named_cwd, self._settings(), call.host.cwd, asked)
 
 
 def _new_id(project: str, kind: str, key: str | None) -> str:

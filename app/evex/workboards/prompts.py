@@ -51,7 +51,7 @@ def review_prompt(board: Board, item: Item, diff: str) -> str:
     )
 
 
-def recommendation_prompt(objective: str) -> str:
+def recommendation_prompt(objective: str, brief: str | None = None) -> str:
     entry = {
         "title": "...",
         "priority": "P0 (blocker), P1 (high), P2 (useful) or P3 (polish), as its two characters",
@@ -60,9 +60,11 @@ def recommendation_prompt(objective: str) -> str:
         "evidence": ["a file and line, or another fact that you checked"],
         "acceptance_tests": ["how to tell that it is done"],
     }
+    source = "the brief below" if brief else "the files in your working directory"
     return _sections(
-        "Study the files in your working directory and give your own recommendations. Change nothing.",
+        f"Study {source} and give your own recommendations. Change nothing.",
         _section("Objective", objective),
+        _section("Brief", quote((brief or "").strip())),
         _section("Your reply", "Only this JSON, with 1 to 20 entries:", json.dumps({"recommendations": [entry]})),
     )
 

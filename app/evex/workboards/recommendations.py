@@ -5,14 +5,18 @@ import json
 import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 
+from evex.core.approvals import Ask, sha256
 from evex.core.errors import EvexError
 from evex.core.model import Json
 from evex.core.recommendations import Question, Recommendation, Target, rank, read_recommendations
 from evex.core.sizes import fitting_items, to_json, well_formed
 from evex.sessions import Sessions, TurnRequest
 from evex.sessions.places import checked_cwd
+from evex.sessions.remote import Remote
+from evex.sessions.remote.plans import Plan
 from evex.settings import CurrentSettings
 from evex.system.database import Connection, Database
 from evex.system.events import Events
@@ -25,9 +29,12 @@ _LIST_BYTES = 22_000  # so that the whole result is one event
 
 
 class Recommendations:
-    def __init__(self, settings: CurrentSettings, sessions: Sessions, database: Database, events: Events) -> None:
+    def __init__(
+        self, settings: CurrentSettings, sessions: Sessions, remote: Remote, database: Database, events: Events
+    ) -> None:
         self._settings = settings
         self._sessions = sessions
+        self._remote = remote
         self._database = database
         self._events = events
         self._tasks = Background()
@@ -50,11 +57,11 @@ class Recommendations:
         return {row["id"] for row in await self._rows("result IS NULL AND project = ?", project)}
 
     async def collect(
-        self, collection_id: str, question: Question, *, project: str, cwd: Path, wait_sec: float
+        self, collection_id: str, question: Question, *, project: str, cwd: Path, wait_sec: float, ask: Ask
     ) -> Json:
         """The collection, if it is complete within `wait_sec`. Otherwise it goes on, and ends as news."""
         for target in question.targets:
-            self._sessions.agents.get(target.agent)
+            self._check(question, target)
         real = await asyncio.to_thread(checked_cwd, self._settings(), cwd)
         request = to_json({**question.model_dump(include=set(Question.model_fields)), "cwd": str(real)})
 
@@ -68,12 +75,28 @@ class Recommendations:
             if row["result"] is None:
                 self._database.after_commit(lambda: self._start(row))
 
+        if question.brief:  # the turn starts here, where there is a person to ask, and is found again by its key
+            turn = replace(_request(collection_id, project, question, question.targets[0]), cwd=real)
+            await self._remote.start(turn, question.targets[0], ask, also=add)
         await self._database.write(add)
         if task := self._collecting.get(collection_id):
             await asyncio.wait([task], timeout=wait_sec)
         (row,) = await self._rows("id = ?", collection_id)
         running = {"collection_id": collection_id, "status": "running", "next": "Call wait."}
         return json.loads(row["result"]) if row["result"] else running
+
+    async def plan(self, question: Question, *, project: str, cwd: Path) -> Plan:
+        """What a question on a brief would send."""
+        self._check(question, target := question.targets[0])
+        return await self._remote.planner.message(replace(_request("", project, question, target), cwd=cwd), target)
+
+    def _check(self, question: Question, target: Target) -> None:
+        self._sessions.agents.get(target.agent, remote=bool(question.brief))
+        if question.brief and not self._sessions.agents.is_remote(target.agent):
+            raise EvexError(
+                "RECOMMENDATION_BRIEF_LOCAL_ISOLATION_REQUIRED",
+                f"{target.agent} can read local files, so a brief would not be all it sees. Use the scope workspace.",
+            )
 
     def _start(self, row: sqlite3.Row) -> None:
         if row["id"] not in self._collecting:
@@ -98,6 +121,7 @@ class Recommendations:
             "recommendations": shown,
             "omitted": len(ranked) - len(shown),
             "runs": [run for run, _ in answers],
+            **({"brief_sha256": sha256(question.brief.strip())} if question.brief else {}),
         }
 
         def finish(db: Connection) -> None:
@@ -108,18 +132,7 @@ class Recommendations:
         await self._database.write(finish)
 
     async def _ask(self, row: sqlite3.Row, question: Question, target: Target) -> tuple[Json, list[Recommendation]]:
-        request = TurnRequest(
-            prompt=recommendation_prompt(question.objective),
-            project=row["project"],
-            agent=target.agent,
-            model=target.model,
-            cwd=Path(question.cwd or ""),
-            sandbox="read-only",
-            owner=row["id"],
-            key=target.agent,
-            timeout_sec=question.timeout_sec,
-            extras=False,
-        )
+        request = _request(row["id"], row["project"], question, target)
         run: Json = {"agent": target.agent, "status": "agent-error"}
         try:
             turn = await self._sessions.ended(await self._sessions.start(request))
@@ -138,6 +151,21 @@ class Recommendations:
     async def _rows(self, where: str, *values: str) -> list[sqlite3.Row]:
         query = f"SELECT * FROM recommendations WHERE {where}"
         return await self._database.read(lambda db: db.execute(query, values).fetchall())
+
+
+def _request(collection_id: str, project: str, question: Question, target: Target) -> TurnRequest:
+    return TurnRequest(
+        prompt=recommendation_prompt(question.objective, question.brief),
+        project=project,
+        agent=target.agent,
+        model=target.model,
+        cwd=Path(question.cwd or ""),
+        sandbox="read-only",
+        owner=collection_id,
+        key=target.agent,
+        timeout_sec=question.timeout_sec,
+        extras=False,
+    )
 
 
 def _shortened(entry: Json) -> Json:
