@@ -6,6 +6,7 @@ import pytest
 
 from evex.cli.doctor import examine
 from tests.rigs import BIN
+from tests.rigs.manus import ManusServer
 
 SECRET = "marker-" * 6
 
@@ -22,6 +23,17 @@ def test_nothing_set_up_and_a_broken_config_are_faults(bridge):
     assert broken.status == absent.status == "fault"
     assert "'stateDir'" in broken.detail
     assert "evex setup --root DIR" in absent.detail
+
+
+@pytest.mark.slow
+def test_a_ledger_in_doubt_is_a_fault(bridge):
+    with ManusServer() as manus:
+        bridge.configure(**manus.config(bridge.project, bridge.home)).host().initialize()
+        assert "budget" not in statuses(map(vars, examine(None)))
+        (bridge.state / "ledger.seal").write_text("damaged")
+        [budget] = [found for found in examine(None) if found.check == "budget"]
+    assert budget.status == "fault"
+    assert "--repair-ledger" in budget.detail
 
 
 @pytest.mark.real

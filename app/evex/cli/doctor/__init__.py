@@ -3,7 +3,9 @@
 import asyncio
 import os
 import shutil
+import sys
 from collections.abc import Iterator
+from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,7 +18,8 @@ from evex.core.model import Json
 from evex.service.findings import Finding, agent_findings, local_findings
 from evex.settings import Settings
 from evex.settings.load import load_settings
-from mcp_bridge.config import DEFAULT_FILE
+from evex.system.releases import own_release
+from mcp_bridge.config import DEFAULT_FILE, MAX_BYTES, read_json
 from mcp_bridge.errors import Fault
 
 
@@ -30,11 +33,14 @@ def examine(config: Path | None) -> Iterator[Finding]:
         yield Finding("config", "fault", "Nothing is set up. Run `evex setup --root DIR`, or set OPENHANDS_URL.")
         return
     yield Finding("config", "ok", str(settings.file or "from variables"))
+    yield _release()
     daemon: Json = {}
     if settings.allowed_roots:
         yield from local_findings(settings)
         found, daemon = _ask_daemon(config)
         yield found
+        if ledger := daemon.get("ledger_fault"):
+            yield Finding("budget", "fault" if settings.agents.manus.enabled else "warning", ledger["message"])
         # A running daemon's environment is the one that turns get, and it may differ from this terminal's.
         yield from agent_findings(daemon.get("agents") or asyncio.run(Agents(lambda: settings).probe()))
         if settings.file:
@@ -42,10 +48,23 @@ def examine(config: Path | None) -> Iterator[Finding]:
     yield from asyncio.run(openhands_findings(settings, daemon.get("url")))
 
 
+def _release() -> Finding:
+    if not (release := own_release()):
+        return Finding("release", "ok", f"{version('evex-gateway')}, in {sys.prefix}")
+    try:
+        active = read_json(release.record, MAX_BYTES).get("name")
+    except Fault:
+        return Finding("release", "warning", f"None is active. Run `deploy/release.py switch {release.name}`.")
+    if active != release.name:
+        return Finding("release", "warning", f"{active} is active, not {release.name}. Use {release.launcher('evex')}.")
+    return Finding("release", "ok", f"{active} is active, in {release.prefix}")
+
+
 def _ask_daemon(config: Path | None) -> tuple[Finding, Json]:
     try:
         with Client(config, start=False) as client:
             daemon = client.operate("describe") | client.operate("probe_agents")
+            daemon["ledger_fault"] = client.operate("show_ledger")["error"]
     except Fault as fault:
         if fault.code == "DAEMON_NOT_RUNNING":
             return Finding("daemon", "ok", "Not running. The next host starts it."), {}
@@ -66,8 +85,12 @@ def _registration(host: McpHost, settings: Settings) -> Finding:
         return Finding(check, "note", f"EVEX is not registered with {host.title}. {fix}")
     if (command := entry.get("command")) and not shutil.which(command):
         return Finding(check, "fault", f"{host.file} starts {command}, which does not exist. {fix}")
-    named = dict(pairwise(entry.get("args", []))).get("--config")
+    args = map(str, entry.get("args", []))
+    words = [part for word in args for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    named = dict(pairwise(words)).get("--config")
     used = named or entry.get("env", {}).get("AGENT_BRIDGE_CONFIG") or DEFAULT_FILE
     if os.path.realpath(os.path.expanduser(used)) != os.path.realpath(settings.file or ""):
         return Finding(check, "warning", f"{host.title} uses another config, {used}. {fix}")
+    if command and (release := own_release()) and Path(command).parent != release.launcher("evex").parent:
+        return Finding(check, "warning", f"{host.title} starts {command}, which follows no switch. {fix}")
     return Finding(check, "ok", f"Registered in {host.file}")
