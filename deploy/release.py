@@ -80,11 +80,11 @@ def sha256(file: Path) -> str:
 def pins(folder: Path) -> Json:
     """A link is pinned by its target's name: the system's Python may be updated. So may Python's own caches."""
     return {
-        path.relative_to(folder).as_posix(): (
-            {"link": os.readlink(path)} if path.is_symlink() else {"sha256": sha256(path), "size": path.stat().st_size}
+        file.relative_to(folder).as_posix(): (
+            {"link": os.readlink(file)} if file.is_symlink() else {"sha256": sha256(file), "size": file.stat().st_size}
         )
-        for path in sorted(folder.rglob("*"))
-        if (path.is_symlink() or path.is_file()) and path != folder / PINS and not path.match("__pycache__/*.pyc")
+        for file in sorted(folder.rglob("*"))
+        if (file.is_symlink() or file.is_file()) and file != folder / PINS and not file.match("__pycache__/*.pyc")
     }
 
 
@@ -163,9 +163,9 @@ class Installation:
             run("uv", "pip", "install", "--python=venv", *options, "--requirement=requirements.txt", cwd=folder)
             folder.chmod(0o755)
             write(folder / PINS, pins(folder))
-            for path in (*folder.rglob("*"), folder):
-                if not path.is_symlink():
-                    path.chmod(path.stat().st_mode & ~0o222)
+            for entry in (*folder.rglob("*"), folder):
+                if not entry.is_symlink():
+                    entry.chmod(entry.stat().st_mode & ~0o222)
         return name
 
     def canary(self, name: str, agent: str | None = None) -> str:
@@ -176,8 +176,9 @@ class Installation:
             (root := Path(scratch, "project")).mkdir()
             agents: Json = {"codex": {"enabled": False}, "claude": {"enabled": False}}
             if agent:
-                own = self._config or Path(os.getenv("AGENT_BRIDGE_CONFIG") or "~/.agent-bridge/config.json")
-                agents[agent] = read(own.expanduser()).get("agents", {}).get(agent, {}) | {"enabled": True}
+                own = self._config or path(os.getenv("AGENT_BRIDGE_CONFIG") or "~/.agent-bridge/config.json")
+                configured = read(own) if self._config or own.exists() else {}
+                agents[agent] = configured.get("agents", {}).get(agent, {}) | {"enabled": True}
             paths = {"allowedRoots": [str(root)], "stateDir": f"{scratch}/state"}
             config = Path(scratch, "config.json")
             write(config, {**paths, "workspace": {"root": f"{scratch}/workspace"}, "agents": agents})
@@ -378,10 +379,11 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def main() -> None:
-    def path(text: str) -> Path:
-        return Path(text).expanduser().resolve()
+def path(text: str) -> Path:
+    return Path(text).expanduser().resolve()
 
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--prefix", type=path, default="~/.evex", help="holds the releases (default: %(default)s)")
     parser.add_argument("--config", type=path, help="the config of the daemon, if it is not the usual one")

@@ -20,7 +20,8 @@ def use(commands, demo):
         assert Path(about["python"]).is_relative_to(Path(commands).parent)
         here = {"cwd": bridge.project, "env": bridge.env}
         assert json.loads(run(f"{commands}/evex", "status", "--json", **here))["daemon"]["pid"] == bridge.daemon().pid
-        assert "no-such.json" in bridge.host(f"{commands}/agent-bridge", "--config", "no-such.json").fault()["message"]
+        doctor = bridge.host(f"{commands}/agent-bridge", "--doctor").process.communicate()
+        assert b"release" in doctor[0], doctor
         if demo:
             assert "RESULT from 'greeting'" in run(f"{commands}/evex", "demo", "--cache", TOOLS, **here)
 

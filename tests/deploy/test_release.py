@@ -125,7 +125,7 @@ def operate(prefix, old, new):
         assert "nothing was changed" in release("switch", new, "--wait", "0", status=1)
         switching = subprocess.Popen([*release_command(prefix), "switch", new], env=env)
         eventually(lambda: os.path.exists(f"{prefix}/lock-journal"))
-        assert "Another install or switch" in release("rollback", status=1)
+        assert "Another install or switch" in release("switch", old, status=1)
         assert serving() == old
         gate.touch()
         assert switching.wait() == 0
