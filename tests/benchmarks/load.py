@@ -39,4 +39,8 @@ class Connection:
         head = (await self._reader.readuntil(b"\r\n\r\n")).lower()
         if length := re.search(rb"content-length: (\d+)", head):
             return head, await self._reader.readexactly(int(length[1]))
-        return head, await self._reader.readuntil(b"0\r\n\r\n")
+        body = b""
+        while size := int(await self._reader.readline(), 16):
+            body += await self._reader.readexactly(size + 2)
+        await self._reader.readline()
+        return head, body
