@@ -1,7 +1,9 @@
 """Carries messages up to Mains, once each."""
 
+import asyncio
 import time
 from collections.abc import Callable, Mapping
+from weakref import WeakValueDictionary
 
 from evex.core.errors import EvexError, Unsaved
 from evex.core.messages import REPORTS, Message
@@ -31,6 +33,7 @@ class Courier:
         self._roster = roster
         self._inspector = inspector
         self._inboxes = inboxes
+        self._posting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.outbox = Spool(control, "outbox")
         self.workers: Workers[Child] = Workers(self._empty_outbox, on_rest)
         self.emptied: Callable[[Child], None] = lambda child: None
@@ -72,7 +75,7 @@ class Courier:
             letter = await self._inspector.with_evidence(letter)
             await self.outbox.update(letter)
         # One post at a time for each Main: several that are blocked would stall its whole server.
-        async with self._control.lock(f"inbox-{child.main_id}"):
+        async with self._posting.setdefault(child.main_id, asyncio.Lock()):
             await self.outbox.mark_tried(letter)
             await inbox.deliver(child.main_id, letter.message, again=letter.tried)
 

@@ -82,7 +82,7 @@ class Admission:
             raise EvexError(
                 "TASK_KEY_REUSED", f"{child.task_key!r} already names another conversation. Use a new task_key."
             )
-        return conversation, response.status_code == 201
+        return conversation, response.status == 201
 
     async def _first_turn(self, child: Child, conversation: Json) -> Json:
         if conversation["last_user_message_id"] is None:
