@@ -9,6 +9,7 @@ from playwright.async_api import expect
 from evex.demo.script import fail, mcp, reply, script, shell, wait_for, write
 from tests.missions.test_local_main import REPORT, request
 from tests.rigs import PROJECT
+from tests.rigs.manus import PAID, ManusServer
 from tests.rigs.repos import make_repository
 
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
@@ -17,7 +18,10 @@ pytestmark = [pytest.mark.anyio, pytest.mark.real]
 async def test_pictures(page, bridge, clis, openhands, tmp_path):
     remote = {"url": openhands.url, "agent": openhands.native_agent()}
     workspace, checks = {"root": str(bridge.home / "workspace")}, {"lint": ["cat", "README.md"]}
-    bridge.configure(agents=clis.agents, openhands=remote, workspace=workspace, checks=checks)
+    with ManusServer() as server:  # asked for, and never called
+        manus = server.config(bridge.project, bridge.home, cap=1500)
+    manus["agents"] |= clis.agents
+    bridge.configure(**manus, openhands=remote, workspace=workspace, checks=checks)
     bridge.env["OPENHANDS_API_KEY"] = openhands.api_key
     repo, host, hold = make_repository(bridge.project), bridge.host().initialize(), wait_for(tmp_path / "never")
     question = "Orders older than 2019 have no currency. What should the migration do with them?"
@@ -52,6 +56,9 @@ async def test_pictures(page, bridge, clis, openhands, tmp_path):
     await expect(page.locator(".need")).to_have_count(3)
     await expect(page.get_by_role("row", name="search-ui")).to_contain_text("running")
     await page.screenshot(path=PROJECT / "docs/dashboard.png", full_page=True)
+    host.call("delegate_task", agent="manus", prompt="Compare the gift card rules of France and Spain.", **PAID)
+    await expect(page.locator(".approval")).to_be_visible()
+    await page.screenshot(path=tmp_path / "approval.png")
     home = page.url
     for name in ("retry-payments", "Gift cards", "Explain the cart"):
         await page.get_by_role("link", name=name).first.click()

@@ -7,6 +7,7 @@ from playwright.async_api import expect
 
 from evex.demo.script import fail, mcp, reply, script, shell, wait_for
 from tests.rigs.gateway import HOST_TOKEN, Gateway
+from tests.rigs.manus import PAID, ManusServer
 
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
 
@@ -109,3 +110,26 @@ async def test_on_a_laptop(page, bridge, clis, tmp_path):
         await page.get_by_role("button", name=button).click()
         await expect(page.locator("#node-plan")).to_have_class(state)
     assert await page.locator("#planted").count() == 0
+
+
+async def test_a_person_denies_revokes_and_approves(page, bridge):
+    with ManusServer() as manus:
+        host = bridge.configure(**manus.config(bridge.project, bridge.home)).host().initialize()
+        await page.goto(bridge.run("dashboard", "--no-browser").stdout.strip())
+        await expect(page.get_by_text("$0.00 of $1.00 reserved")).to_be_visible()
+
+        def delegate():
+            return host.call("delegate_task", agent="manus", prompt=f"{MARKUP}\u202e", **PAID)
+
+        for buttons in (["Deny"], ["Approve", "Revoke"], ["Approve"]):
+            assert delegate()["error"]["code"] == "APPROVAL_REQUIRED"
+            await expect(page.get_by_label("The text that would be sent")).to_have_text(f"{MARKUP}[U+202E]")
+            await expect(page.locator(".approval")).to_contain_text(manus.url)
+            await expect(page.locator(".approval")).to_contain_text("0.30 USD")
+            for name in buttons:
+                await page.get_by_role("button", name=name).click()
+                await expect(page.get_by_role("button", name=name)).to_have_count(0)
+        assert not manus.posts
+        assert delegate()["status"] == "completed"
+        await expect(page.get_by_text("$0.30 of $1.00 reserved")).to_be_visible()
+        await expect(page.locator(".approval")).to_have_count(0)

@@ -7,6 +7,7 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
 
+from evex.core.approvals import Verdict
 from evex.core.errors import EvexError
 from evex.core.messages import Key
 from evex.core.missions import Child
@@ -40,11 +41,16 @@ class _Gate(_Subject):
     decision: Literal["approved", "rejected"]
 
 
+class _Verdict(_Subject):
+    verdict: Verdict
+
+
 class Actions:
     def __init__(self, service: Service, sign_in: SignIn) -> None:
         self._service = service
         self._sign_in = sign_in
         self._table: dict[str, tuple[type[Model], Callable[[Any], Awaitable[object]]]] = {
+            "decide-approval": (_Verdict, self._decide_approval),
             "resume-child": (_Answer, self._resume_child),
             "cancel-child": (_Subject, self._cancel_child),
             "cancel-session": (_Subject, self._cancel_session),
@@ -66,6 +72,9 @@ class Actions:
         except EvexError as error:
             raise Refusal(409, error) from None
         return response
+
+    async def _decide_approval(self, decision: _Verdict) -> None:
+        await local_of(self._service).approvals.decide(decision.id, decision.verdict, by="dashboard")
 
     async def _resume_child(self, answer: _Answer) -> None:
         child = await find_child(self._service, answer.id)

@@ -164,5 +164,8 @@ def _needs(picture: Picture) -> Json:
         "more_concerned": max(len(concerned) - _CONCERNS_SHOWN, 0),
         "failed_sessions": failed,
         "decisions": decisions,
-        "need_count": len(picture.approvals) + len(concerned) + len(failed) + len(decisions),
+        "need_count": sum(approval["state"] == "pending" for approval in picture.approvals)
+        + len(concerned)
+        + len(failed)
+        + len(decisions),
     }

@@ -80,7 +80,7 @@ class State:
             self._note(None)
 
     async def _draw(self) -> Picture:
-        overview, fault = self._service.missions.overview, None
+        overview, local, fault = self._service.missions.overview, self._service.local, None
         for sighting in overview.sightings.values():
             if sighting.status == "queued":  # nothing tells of the moment at which a turn gets its slot
                 overview.forget(sighting.child)
@@ -93,6 +93,8 @@ class State:
             children=[self._child_row(one) for one in children],
             sessions=await self.sessions(limit=SESSIONS_SHOWN),
             workboards=await self._boards(),
+            approvals=await local.approvals.open() if local else [],
+            budget=await local.approvals.budget() if local and self._service.settings.agents.manus.enabled else None,
             fault=fault,
         )
 
