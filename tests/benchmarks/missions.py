@@ -64,7 +64,7 @@ class Direct:
         await git(sample.mirror, "worktree", "add", "-b", identity, path, sample.head)
         servers = {"evex": {"url": f"{gateway.url}/mcp", "headers": {"Authorization": f"Bearer {self._main.token}"}}}
         body = {"conversation_id": identity, "workspace": {"working_dir": str(path)}, "autotitle": False}
-        body["hook_config"] = hook_config(Access(url=gateway.url, token="", hook_token="none", gate=path))
+        body["hook_config"] = hook_config(Access(url=gateway.url, token="", hook_token="none", gate=path / ".git"))
         await self._client.post(
             "/api/conversations", json=body | {"agent": gateway.openhands.native_agent(mcp_config=servers)}
         )

@@ -20,7 +20,8 @@ from tests.rigs.bridge import Bridge, eventually, is_gone
 from tests.rigs.clis import Clis
 from tests.rigs.dialects import CLI_DIALECTS
 
-TURNS_A_SESSION, TURNS_A_CHILD = 10, 100
+TURNS_A_SESSION = 10
+SIZES = (100_000, 1000), (1000, 50)  # turns and Children
 
 
 def copy(db, table, row, **changes):
@@ -28,8 +29,8 @@ def copy(db, table, row, **changes):
     db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", list(values.values()))
 
 
-async def multiply(bridge, turns):
-    """Copy one real turn until there are so many, in sessions of ten. Every tenth session is a Child's."""
+async def multiply(bridge, turns, children):
+    """Copy one real turn until there are so many, in sessions of ten. The oldest sessions are Children's."""
     settings = Settings.model_validate(json.loads(bridge.config.read_text()) | {"stateDir": bridge.state})
     roster = Roster(open_control(lambda: settings)[0])
     with closing(sqlite3.connect(bridge.state / "evex.db")) as db, db:
@@ -39,7 +40,7 @@ async def multiply(bridge, turns):
         )
         for number in range(turns // TURNS_A_SESSION):
             identity, owner, when = str(uuid4()), None, time.time() - number
-            if number % (TURNS_A_CHILD // TURNS_A_SESSION) == 1:
+            if number >= turns // TURNS_A_SESSION - children:
                 child = sample_child(
                     turn["project"], f"task-{number}", bridge.home / "workspace", provider="local", inbox="host"
                 )
@@ -66,7 +67,7 @@ async def multiply(bridge, turns):
     return session["id"]
 
 
-async def lived_in(folder, model, turns, stack):
+async def lived_in(folder, model, turns, children, stack):
     """What a user would ask of an install with this history."""
     folder.mkdir()
     bridge = stack.enter_context(Bridge(folder))
@@ -75,7 +76,7 @@ async def lived_in(folder, model, turns, stack):
     daemon = bridge.daemon()
     daemon.terminate()
     eventually(lambda: is_gone(daemon))
-    session = await multiply(bridge, turns)
+    session = await multiply(bridge, turns, children)
     host, browser = bridge.host().initialize(), stack.enter_context(httpx.Client(trust_env=False, timeout=60))
     link = bridge.run("dashboard", "--no-browser").stdout.strip()
     browser.get(link)
@@ -101,7 +102,7 @@ async def lived_in(folder, model, turns, stack):
 
 async def scale(folder):
     with ScriptedModel(CLI_DIALECTS) as model, ExitStack() as stack:
-        large, small = [await lived_in(folder / str(turns), model, turns, stack) for turns in (100_000, 1000)]
+        large, small = [await lived_in(folder / str(turns), model, turns, children, stack) for turns, children in SIZES]
         for name in large:
             ours, theirs = await in_turn(21, timed(large[name]), timed(small[name]))
             yield Figure(f"{name}: 100,000 turns against 1,000", "ms", ours, theirs, 2)

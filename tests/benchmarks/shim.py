@@ -65,7 +65,6 @@ async def shim(folder):
         proxied = bridge.host(*proxy, API_ACCESS_TOKEN=token).initialize()
         async for figure in added_time(bridge, shimmed, proxied, url, token):
             yield figure
-        yield Figure("Shim: memory", "MB", resident_mb(shimmed.process.pid), target=16)
 
         settings = Settings.model_validate({"allowedRoots": [folder], "stateDir": bridge.state})
         child_token, _ = open_control(lambda: settings)[1].child_tokens(sample_child(str(uuid4()), "task", folder))
@@ -94,3 +93,4 @@ async def added_time(bridge, shimmed, proxied, url, token):
             shim_ms, socket_ms, proxy_ms, http_ms = await in_turn(CALLS if chars < 1000 else 30, *map(timed, calls))
             measure = f"Shim: time added to a call of {chars:,} characters"
             yield Figure(measure, "ms", shim_ms - socket_ms, proxy_ms - http_ms, 0.1)
+            yield Figure("Shim: memory after those calls", "MB", resident_mb(shimmed.process.pid), target=16)

@@ -30,6 +30,11 @@ class Agents:
     def enabled(self) -> list[str]:
         return [name for name in self._backends if self._settings().agents.of(name).enabled]
 
+    @property
+    def local(self) -> list[str]:
+        """Those enabled that can work on files here."""
+        return [name for name in self.enabled if not self.is_remote(name)]
+
     def is_remote(self, name: str) -> bool:
         return self._backends.get(name) is self.manus
 

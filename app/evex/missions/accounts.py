@@ -1,6 +1,6 @@
 """Accounts for the end of each turn: the Main has heard from the Child, or is woken."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from evex.core.missions import Child
@@ -52,11 +52,11 @@ class Accounts:
             await self._roster.forget_report(child)
         return wake is not None
 
-    async def sightings(self, main_id: str) -> list[Sighting]:
+    async def sightings(self, main_id: str, *, chosen: Callable[[list[Child]], list[Child]] = list) -> list[Sighting]:
         """Each of a Main's Children, oldest first. One is settled once its Main has nothing more to expect of it."""
         # Read in the order in which work moves, so that none slips between two looks.
         orders = [order for order in await self._orders.all_letters() if order.child.main_id == main_id]
-        return await self._sight(orders, await self._roster.children_of(main_id))
+        return await self._sight(orders, chosen(await self._roster.children_of(main_id)))
 
     async def at_work(self, main_id: str) -> list[Child]:
         return [sighting.child for sighting in await self.sightings(main_id) if not sighting.settled]

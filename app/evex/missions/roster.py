@@ -33,17 +33,19 @@ class Roster:
         await asyncio.to_thread(self.gate(child).unlink, missing_ok=True)
 
     async def get(self, main_id: str, child_id: str) -> Child | None:
-        if child := self._admitted.get(child_id):
-            return child
-        if child := await asyncio.to_thread(self._control.read, f"admitted/{main_id}/{child_id}", Child):
-            self._remember(child)
-        return child
+        return self._admitted.get(child_id) or await asyncio.to_thread(self._load, main_id, child_id)
 
     async def ids_of(self, main_id: str) -> list[str]:
         return await asyncio.to_thread(self._control.names, f"admitted/{main_id}")
 
     async def children_of(self, main_id: str) -> list[Child]:
-        return [child for child_id in await self.ids_of(main_id) if (child := await self.get(main_id, child_id))]
+        def read() -> list[Child]:
+            ids = self._control.names(f"admitted/{main_id}")
+            return [
+                child for child_id in ids if (child := self._admitted.get(child_id) or self._load(main_id, child_id))
+            ]
+
+        return await asyncio.to_thread(read)
 
     async def main_ids(self) -> list[str]:
         return await asyncio.to_thread(self._control.names, "admitted")
@@ -59,6 +61,11 @@ class Roster:
 
     async def forget_report(self, child: Child) -> None:
         await asyncio.to_thread(self._control.remove, f"reported/{child.id}")
+
+    def _load(self, main_id: str, child_id: str) -> Child | None:
+        if child := self._control.read(f"admitted/{main_id}/{child_id}", Child):
+            self._remember(child)
+        return child
 
     def _remember(self, child: Child) -> None:
         if len(self._admitted) >= _MAX_REMEMBERED:

@@ -12,6 +12,7 @@ from evex.core.messages import Kind, Message
 from evex.core.missions import Child, ChildRequest, Main
 from evex.core.model import Json
 from evex.core.ports import Access, Inbox, Provider
+from evex.core.sizes import fitting_items
 from evex.core.wakes import Ending, wake_message
 from evex.missions.authority import Authority
 from evex.missions.control import Control
@@ -30,6 +31,7 @@ from evex.worktrees import Worktrees
 
 _MAIN_PATIENCE_SEC = 40  # the least patient hosts give a call a minute
 _DRAIN_SEC = 5
+_LISTED = 100
 
 
 class Missions:
@@ -146,11 +148,24 @@ class Missions:
         status = await self._order(child, message)
         return {"child_id": child.id, "status": "resumed" if status == GONE else status}
 
-    async def list_children(self, main_id: str) -> list[Json]:
-        return [
+    async def list_children(self, main_id: str) -> Json:
+        """A local Main lasts for years, so of its Children that have ended only the newest are looked at."""
+        in_hand, omitted = {child.id for child in self._in_hand()}, 0
+
+        def recent(children: list[Child]) -> list[Child]:
+            nonlocal omitted
+            children = sorted(children, key=lambda child: child.created_at)
+            kept = [child for child in children[:-_LISTED] if child.id in in_hand] + children[-_LISTED:]
+            omitted = len(children) - len(kept)
+            return kept
+
+        rows = [
             {"child_id": one.child.id, "task_key": one.child.task_key, "role": one.child.role, "status": one.status}
-            for one in await self.accounts.sightings(main_id)
+            for one in await self.accounts.sightings(main_id, chosen=recent)
         ]
+        newest = fitting_items(reversed(rows))[::-1]
+        omitted += len(rows) - len(newest)
+        return {"children": newest} | ({"omitted": omitted} if omitted else {})
 
     async def send_up(self, capability: Capability, kind: Kind, key: str, **fields: object) -> Json:
         child = await self.holder(capability)

@@ -10,7 +10,6 @@ from evex.core.capabilities import Capability
 from evex.core.errors import EvexError
 from evex.core.ports import Inbox, Provider
 from evex.missions.service import Missions
-from evex.providers.openhands.provider import OpenHands
 from evex.service.diagnostics import diagnostic_tools
 from evex.service.keys import open_control, openhands_client
 from evex.service.local import Local
@@ -43,6 +42,8 @@ class Service:
         self.control, self.authority = open_control(current)
         self._openhands = None if provider else openhands_client(settings)
         if self._openhands:
+            from evex.providers.openhands.provider import OpenHands
+
             provider = OpenHands(self._openhands, current)
         self.worktrees = Worktrees(current)
         self.local = Local(current, backends) if settings.allowed_roots else None

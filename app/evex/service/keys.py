@@ -1,12 +1,16 @@
 """What is built from the secrets."""
 
+from typing import TYPE_CHECKING
+
 from evex.core.capabilities import Capabilities
 from evex.core.errors import EvexError
 from evex.missions.authority import Authority
 from evex.missions.control import Control
-from evex.providers.openhands.client import Client
 from evex.settings import CurrentSettings, Settings
 from evex.system.files import own_secret
+
+if TYPE_CHECKING:
+    from evex.providers.openhands.client import Client
 
 
 def open_control(settings: CurrentSettings) -> tuple[Control, Authority]:
@@ -15,9 +19,13 @@ def open_control(settings: CurrentSettings) -> tuple[Control, Authority]:
     return control, Authority(Capabilities(secrets), control, settings)
 
 
-def openhands_client(settings: Settings) -> Client | None:
+def openhands_client(settings: Settings) -> "Client | None":
+    if not settings.openhands.url:
+        return None
+    from evex.providers.openhands.client import Client  # a laptop's daemon need not wait for its libraries
+
     key = settings.secrets.openhands_api_key
-    return Client(settings.openhands.url, key.get_secret_value() if key else None) if settings.openhands.url else None
+    return Client(settings.openhands.url, key.get_secret_value() if key else None)
 
 
 def signing_secrets(settings: Settings) -> list[str]:

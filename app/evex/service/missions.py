@@ -95,7 +95,7 @@ class Gateway:
             raise EvexError(
                 "NO_INBOX", "A minted capability's Main lives in OpenHands, which is off. Set OPENHANDS_URL."
             )
-        local = dict.fromkeys(self._local.sessions.agents.enabled, LOCAL) if self._local and main.ceiling else {}
+        local = dict.fromkeys(self._local.sessions.agents.local, LOCAL) if self._local and main.ceiling else {}
         remote = {OPENHANDS: OPENHANDS} if OPENHANDS in self._providers else {}
         offered = local | remote if main.is_local else remote | local
         agent = agent or (main.deputy.agent if main.deputy else next(iter(offered), None))

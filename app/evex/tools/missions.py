@@ -9,7 +9,6 @@ from evex.core.capabilities import Capability
 from evex.core.messages import MAX_TEXT_CHARS, Facts, Key, digest
 from evex.core.missions import ChildRequest, Main, TaskKey, child_id
 from evex.core.model import Json, Model
-from evex.core.sizes import REPLY_BYTES, fitting_items
 from evex.missions.service import Missions
 from evex.tools.caller import Call, Caller
 from evex.tools.table import Tool
@@ -72,9 +71,7 @@ def main_tools(
         return await missions.resume(main.id, order.task_key, order.message_key, order.context)
 
     async def list_children(call: Call, arguments: Nothing) -> Json:
-        children = await missions.list_children((await main_of(call.caller)).id)
-        newest = fitting_items(reversed(children), REPLY_BYTES)[::-1]
-        return {"children": newest} | ({"omitted": len(children) - len(newest)} if newest != children else {})
+        return await missions.list_children((await main_of(call.caller)).id)
 
     return [
         Tool(

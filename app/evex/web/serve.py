@@ -113,6 +113,7 @@ async def serve(settings: Settings, *, background: bool = False, stdio: bool = F
             # What exists now lives for ever; walking it on every collection would take a third of a call's time.
             gc.freeze()
             gc.set_threshold(50_000)
+            gc.enable()
             serving = tasks.start(http.serve(ports))
             if listener:
                 await listener.open(board, daemon.admit)

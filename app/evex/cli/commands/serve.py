@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from typing import Annotated
@@ -17,6 +18,7 @@ def command(
     background: Annotated[bool, typer.Option("--background", hidden=True)] = False,
 ) -> None:
     """Run the service."""
+    gc.disable()  # until it serves: start-up makes almost no garbage, and looking for it takes a fifth of the time
     log_as_json()
     settings = load_settings(config)
 

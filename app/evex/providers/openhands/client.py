@@ -56,7 +56,9 @@ class Client:
         self._session = self._session or self._open()
         url, timeout = URL(self.url + path, encoded=True), _PATIENT if patient else _TIMEOUT
         try:
-            async with self._session.request(method, url, json=body, timeout=timeout, allow_redirects=False) as response:
+            async with self._session.request(
+                method, url, json=body, timeout=timeout, allow_redirects=False
+            ) as response:
                 reply = Reply(response.status, await response.read())
         except (aiohttp.ClientError, TimeoutError) as error:
             UPSTREAM.labels("none").inc()
