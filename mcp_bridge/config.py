@@ -42,10 +42,27 @@ def read_json(file: str | os.PathLike[str], max_bytes: int) -> Json:
         line = content.count(b"\n", 0, error.start) + 1
         raise Fault("CONFIG_INVALID", f"Line {line} of {file} is not UTF-8. Save the file as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        raise Fault("CONFIG_INVALID", f"Cannot read {file} as JSON: {error}. Correct it and try again.") from None
+        raise Fault("CONFIG_INVALID", f"Cannot read {file} as JSON: {error}. {_remedy(error)}.") from None
     if not isinstance(values, dict):
         raise Fault("CONFIG_INVALID", f"{file} must hold one JSON object. Put its keys between {{ and }}.")
     return values
+
+
+def _remedy(error: Exception) -> str:
+    """The parser says what it expected, and not what it found. The text is not quoted, as it may hold a secret."""
+    if isinstance(error, json.JSONDecodeError):
+        before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+        if not (before or rest):
+            return "The file is empty; write {} in it"
+        if rest.startswith(("//", "/*", "#")):
+            return "JSON has no comments; remove this one"
+        if rest.startswith("```"):
+            return "Remove the lines of the Markdown fence"
+        if rest.startswith(("'", "\u201c")):
+            return 'Use straight double quotes (")'
+        if before.endswith(",") and rest.startswith(("}", "]")):
+            return "Remove the comma before that bracket"
+    return "Correct it and try again"
 
 
 def _without_duplicates(pairs: list[tuple[str, object]]) -> Json:
