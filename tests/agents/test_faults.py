@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from evex.agents import claude, codex, gemini
@@ -174,6 +174,9 @@ def damaged(value):
     return junk | (st.tuples(*map(damaged, value)) if isinstance(value, list) else st.just(value))
 
 
+@example([STARTED | {"thread_id": "a\0b"}])
+@example([STARTED | {"thread_id": "x" * 200_000}])
+@example([{"type": "result", "is_error": False, "usage": {"input_tokens": 10**400, "cache_read_input_tokens": 1.0}}])
 @given(st.lists(st.one_of(*map(damaged, SAMPLES)), max_size=5))
 def test_damaged_events_never_damage_the_report(events):
     job = Job(session_id="s", prompt="", cwd=Path(), sandbox="read-only", mark=0)
@@ -185,4 +188,5 @@ def test_damaged_events_never_damage_the_report(events):
             reader.read_line(json.dumps(event).encode())
         reader.close(bytearray())
         assert isinstance(report.output, str)
+        assert reader.native_id is None or (reader.native_id.isprintable() and len(reader.native_id) <= 200)
         json.dumps(report.usage, allow_nan=False)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 from abc import ABC, abstractmethod
 from contextlib import ExitStack, suppress
@@ -24,6 +25,7 @@ MCP_NAME = "evex"
 MCP_TOKEN_VARIABLE = "EVEX_MCP_TOKEN"
 MCP_TIMEOUT_SEC = 600
 PROBE_SEC = 20
+_FIT_FOR_ARGV = re.compile(r"[A-Za-z0-9][ -~]{0,199}")
 _SAID_CHARS = 1000
 _STDERR_BYTES = 2**16
 _SHORTEST_SECRET = 12  # local model servers take words such as `ollama` for a key
@@ -64,11 +66,11 @@ class Reader(ABC):
     def read_line(self, line: bytes) -> None:
         # Warnings, banners and events of an unexpected shape are noise. Some of it has no line break of its own.
         if (start := line.find(b'{"')) >= 0:
-            with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            with suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
                 self.read(json.loads(line[start:].decode(errors="replace")))
 
     def begin(self, native_id: str) -> None:
-        if native_id.isascii() and native_id[0].isalnum() and native_id != self.native_id:
+        if _FIT_FOR_ARGV.fullmatch(native_id) and native_id != self.native_id:
             self.native_id = native_id
             self._secrets.append(native_id)
             self.report.remember(native_id)
@@ -211,6 +213,8 @@ class Cli(ABC):
             if job.sandbox == "workspace-write":
                 launch.cleanup.enter_context(confinement.placeholders_removed(job.cwd))
             arguments = self.arguments(job, launch)
+            if any("\0" in argument for argument in arguments):
+                raise EvexError("INVALID_ARGUMENTS", "The model's name or extraArgs holds a NUL character. Remove it.")
             launch.cleanup = launch.cleanup.pop_all()
         if job.extras:
             launch.env.update(launch.agent.extra_env)
