@@ -7,6 +7,7 @@ from mcp_bridge import Json
 from mcp_bridge.errors import Fault
 
 MAX_FRAME_BYTES = 16 * 2**20  # the longest prompt still fits when every character is escaped
+MAX_VALUES = 500_000  # parsed, a value as short as `{}` takes hundreds of bytes
 READ_BYTES = 2**16
 
 PARSE_ERROR = -32700
@@ -15,7 +16,7 @@ SERVER_ERROR = -32000
 
 _BOM = b"\xef\xbb\xbf"
 _EDGE_BYTES = 256
-_ID = rb'"id"\s*:\s*(\d{1,18}|"[\w.:-]*")\s*'
+_ID = rb'"id"\s*:\s*(0|[1-9]\d{0,17}|"[\w.:-]*")\s*'
 
 RequestId = int | str
 
@@ -100,11 +101,15 @@ class Framing:
         del self._buffer[:consumed]
         if head is None and size <= self.limit:
             return frame
-        # Without the id the caller would wait for its time-out. Libraries write it first or last.
-        first = re.match(rb'\{\s*(?:"\w+"\s*:\s*"[^"\\]*"\s*,\s*)*' + _ID + b",", (head or frame)[:_EDGE_BYTES])
-        found = first or re.search(b"[,{]\\s*" + _ID + rb"\}\s*\Z", frame[-_EDGE_BYTES:])
         advice = f"A message may have at most {self.limit:,} bytes. Put long text in a file and send its path."
-        return BadFrame("FRAME_TOO_LARGE", advice, json.loads(found[1]) if found else None)
+        return BadFrame("FRAME_TOO_LARGE", advice, _id_at_edges(head or frame, frame))
+
+
+def _id_at_edges(head: bytes, tail: bytes) -> RequestId | None:
+    """Without the id the caller would wait for its time-out. Libraries write it first or last."""
+    first = re.match(rb'\{\s*(?:"\w+"\s*:\s*"[^"\\]*"\s*,\s*)*' + _ID + b",", head[:_EDGE_BYTES])
+    found = first or re.search(b"[,{]\\s*" + _ID + rb"\}\s*\Z", tail[-_EDGE_BYTES:])
+    return json.loads(found[1]) if found else None
 
 
 def intact(frame: bytes | BadFrame) -> bytes:
@@ -113,7 +118,22 @@ def intact(frame: bytes | BadFrame) -> bytes:
     return frame
 
 
+def refuse_crowded(frame: bytes) -> None:
+    """Counts the values without parsing them: each but the first comes after one of these marks."""
+
+    def crowded(text: bytes) -> bool:
+        return sum(map(text.count, b"[{,:")) > MAX_VALUES
+
+    if len(frame) <= MAX_VALUES or not crowded(frame):
+        return
+    structure, strings = re.subn(rb'(?s)"(?:[^"\\]++|\\.)*+"?', b"", frame, count=MAX_VALUES)
+    if strings == MAX_VALUES or crowded(structure):
+        advice = f"A message may hold at most {MAX_VALUES:,} keys and values. Put the data in a file and send its path."
+        raise BadFrame("FRAME_TOO_LARGE", advice, _id_at_edges(frame, frame))
+
+
 def parse(frame: bytes) -> Json:
+    refuse_crowded(frame)
     try:
         message = json.loads(frame.decode())
     except (ValueError, RecursionError) as error:

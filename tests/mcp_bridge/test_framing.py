@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcp_bridge.framing import BadFrame, Framing, parse
+from mcp_bridge.framing import MAX_VALUES, BadFrame, Framing, parse
 
 messages = st.lists(st.dictionaries(st.text(max_size=5), st.text(max_size=20), max_size=3), max_size=5)
 fragments = st.sampled_from(
@@ -80,3 +80,16 @@ def test_an_oversized_frame_is_skipped_in_little_memory_and_refused_by_id(encode
     tracemalloc.stop()
     assert (refused.code, refused.request_id, following) == ("FRAME_TOO_LARGE", 7, b"{}")
     assert peak < 500_000
+
+
+def test_an_id_that_is_not_json_does_not_break_the_refusal_of_a_long_frame():
+    [refused] = Framing(limit=10).feed(b'{"a":"too long","id":05}\n')
+    assert (refused.code, refused.request_id) == ("FRAME_TOO_LARGE", None)
+
+
+@pytest.mark.parametrize("value", [b"{}", b'""', b'"\\\\"'])
+def test_values_are_counted_and_text_is_not(value):
+    assert parse(b'{"text":"%b"}' % (b'\\",' * (MAX_VALUES + 1)))
+    with pytest.raises(BadFrame, match="keys and values") as refused:
+        parse(b'{"id":7,"values":[%b]}' % b",".join([value] * MAX_VALUES))
+    assert refused.value.request_id == 7

@@ -1,11 +1,14 @@
 """Files that must survive a crash whole, and files that only seem to be an agent's work."""
 
+import errno
 import os
 import secrets
 import stat
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+
+from evex.core.errors import EvexError
 
 
 def write_durably(path: Path, content: bytes, *, replace: bool = True) -> None:
@@ -23,6 +26,15 @@ def write_durably(path: Path, content: bytes, *, replace: bool = True) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def storage_fault(error: Exception) -> EvexError | None:
+    """The refusal to give, if the error comes from a disk that takes no more."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+        return EvexError(
+            "STORAGE_FAILED", f"EVEX could not write: {error.strerror}. Call again once its disk has room."
+        )
+    return None
 
 
 def own_secret(path: Path) -> str:

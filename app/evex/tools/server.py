@@ -16,10 +16,13 @@ from mcp.shared.exceptions import MCPError
 from evex.core.errors import EvexError
 from evex.core.model import Json
 from evex.tools.asking import InputNeeded, ask_person
+from evex.system.files import storage_fault
 from evex.tools.caller import Call, Caller
 from evex.tools.table import ToolTable
 
 log = logging.getLogger(__name__)
+
+_UNEXPECTED = EvexError("INTERNAL_ERROR", "EVEX failed unexpectedly; its log has the cause. Try again.")
 
 Context = ServerRequestContext[Any, Any]
 
@@ -61,10 +64,9 @@ def mcp_server(
             return needed.result
         except EvexError as error:
             return _result({"error": error.as_json()}, failed=True)
-        except Exception:
+        except Exception as error:
             log.exception("tool failed", extra={"tool": params.name})
-            fault = EvexError("INTERNAL_ERROR", "EVEX failed unexpectedly; its log has the cause. Try again.")
-            return _result({"error": fault.as_json()}, failed=True)
+            return _result({"error": (storage_fault(error) or _UNEXPECTED).as_json()}, failed=True)
 
     def input_schema(name: str) -> Json | None:
         tool = table.by_name.get(name)

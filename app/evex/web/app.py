@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -12,11 +12,12 @@ from evex.core.ports import Inbox, Provider
 from evex.service import Service
 from evex.settings import Settings
 from evex.settings.load import load_settings
+from evex.system.files import storage_fault
 from evex.web import admin
 from evex.web.agents import McpEndpoint, completion_hook
 from evex.web.dashboard import dashboard_routes
 from evex.web.dashboard.sign_in import SignIn
-from evex.web.guards import Perimeter, Refusal
+from evex.web.guards import FewValues, Perimeter, Refusal
 
 
 def create_app(
@@ -44,7 +45,7 @@ def build_app(service: Service) -> Starlette:
 
     app = Starlette(
         routes=[
-            Route("/mcp", mcp),
+            Route("/mcp", FewValues(mcp, service)),
             Route("/completion-hook", completion_hook, methods=["POST"]),
             Route("/capabilities", admin.issue_capability, methods=["POST"]),
             Route("/capabilities/{main_id}", admin.revoke_capabilities, methods=["DELETE"]),
@@ -54,7 +55,7 @@ def build_app(service: Service) -> Starlette:
             *dashboard_routes(service, sign_in),
         ],
         middleware=[Middleware(Perimeter, service.settings)],
-        exception_handlers={Refusal: _refuse},
+        exception_handlers={Refusal: _refuse, ClientDisconnect: _drop, OSError: _refuse_for_storage},
         lifespan=lifespan,
     )
     app.state.service, app.state.sign_in = service, sign_in
@@ -64,3 +65,13 @@ def build_app(service: Service) -> Starlette:
 async def _refuse(request: Request, refusal: Exception) -> Response:
     assert isinstance(refusal, Refusal)
     return refusal.response
+
+
+async def _drop(request: Request, error: Exception) -> Response:
+    return Response(status_code=400)  # nobody is there to read it
+
+
+async def _refuse_for_storage(request: Request, error: Exception) -> Response:
+    if fault := storage_fault(error):
+        return Refusal(503, fault).response
+    raise error

@@ -1,5 +1,6 @@
 """What a request must pass before its body is read."""
 
+import asyncio
 import hmac
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -8,7 +9,7 @@ from mcp.server.transport_security import TransportSecurityMiddleware, Transport
 from pydantic import ValidationError
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evex.core.capabilities import Capability
 from evex.core.errors import EvexError, describe_faults
@@ -16,6 +17,7 @@ from evex.core.model import Model
 from evex.service import Service
 from evex.settings import Settings
 from evex.system.metrics import REFUSED
+from mcp_bridge.framing import MAX_VALUES, refuse_crowded
 
 M = TypeVar("M", bound=Model)
 
@@ -63,6 +65,31 @@ class Perimeter:
         await app(scope, receive, send)
 
 
+class FewValues:
+    """Keeps from the MCP SDK a body that would take hundreds of megabytes to parse."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._service = service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        length = next((int(value) for name, value in scope["headers"] if name == b"content-length"), None)
+        if length is not None and length <= MAX_VALUES:
+            return await self._app(scope, receive, send)
+        await require_capability(self._service, request := Request(scope, receive))
+        body = await read_body(request, self._service.settings.limits.max_body_bytes)
+        try:
+            await asyncio.to_thread(refuse_crowded, body)
+        except EvexError as error:
+            raise Refusal(413, EvexError("BODY_TOO_LARGE", error.message)) from None
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await self._app(scope, replay, send)
+
+
 def _without_port(netloc: str) -> str:
     return netloc if netloc.endswith("]") else netloc.rsplit(":", 1)[0]
 
@@ -85,11 +112,12 @@ async def require_capability(service: Service, request: HTTPConnection) -> Capab
 
 
 async def read_body(request: Request, max_bytes: int) -> bytes:
-    body = b""
+    body = bytearray()
     async for chunk in request.stream():
-        if len(body := body + chunk) > max_bytes:
+        body += chunk
+        if len(body) > max_bytes:
             raise Refusal(413, EvexError("BODY_TOO_LARGE", f"Send at most {max_bytes} bytes."))
-    return body
+    return bytes(body)
 
 
 async def read_model(request: Request, model: type[M], max_bytes: int) -> M:
