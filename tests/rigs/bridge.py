@@ -17,6 +17,7 @@ from mcp import Client, StdioServerParameters
 
 from tests.rigs import BIN
 from tests.rigs.clis import CLI_BIN
+from tests.rigs.leaks import assert_no_secret
 
 INITIALIZE = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 
@@ -63,6 +64,7 @@ class Host:
             assert data, self.process.stderr.read()
             self._unread += data
         line, _, self._unread = self._unread.partition(b"\n")
+        assert_no_secret(line.decode(), "an answer")
         return json.loads(line)
 
     def reply(self, request_id):
@@ -128,6 +130,9 @@ class Bridge:
                 with suppress(psutil.NoSuchProcess):
                     daemon.terminate()
                 eventually(lambda daemon=daemon: is_gone(daemon))
+        own_keys = [key for file in self.state.glob("*.key") if len(key := file.read_text(errors="replace")) == 64]
+        for log in self.home.rglob("daemon.log"):
+            assert_no_secret(log.read_text(errors="replace"), log, *own_keys)
 
     def configure(self, **values):
         self.config.write_text(json.dumps({"allowedRoots": [str(self.project)], **values}))
@@ -154,6 +159,7 @@ class Bridge:
     def run(self, *arguments, stdin="", **env):
         process = self.start(*arguments, **env)
         stdout, stderr = process.communicate(stdin, timeout=180)
+        assert_no_secret(stderr if arguments[0] == "mint" else stdout + stderr, "a command's output")
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
     def daemon(self, state=None):

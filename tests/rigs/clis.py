@@ -12,10 +12,11 @@ import tomlkit
 from evex.demo.model import ChatCompletions, ScriptedModel
 from tests.rigs import TOOLS
 from tests.rigs.dialects import CLI_DIALECTS
+from tests.rigs.leaks import MARKER
 
 AGENTS = ("codex", "claude", "gemini")
 CLI_BIN = TOOLS / "node/node_modules/.bin"
-DUMMY_KEY = "dummy-model-key"
+DUMMY_KEY = f"{MARKER}-of-the-model"
 _QUIET_CLAUDE = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
 
 

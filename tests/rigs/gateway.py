@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import time
 import uuid
@@ -14,10 +15,11 @@ from evex.core.roles import WRITING_ROLES
 from evex.demo.openhands import free_port
 from evex.demo.script import script
 from tests.rigs import BIN, until
+from tests.rigs.leaks import MARKER, assert_no_secret
 from tests.rigs.repos import make_mirror
 
-SECRET = "the-messaging-secret-of-the-tests-0123456789"
-HOST_TOKEN = "the-host-token-of-the-tests"
+SECRET = f"{MARKER}-that-signs-in-the-tests"
+HOST_TOKEN = f"{MARKER}-of-the-host"
 _TLS = httpx.create_ssl_context()  # made once: it takes longer than most requests
 
 
@@ -34,7 +36,9 @@ class Refused(Exception):
 async def rpc(client, token, method, params):
     headers = {"Authorization": f"Bearer {token}", "Accept": "application/json, text/event-stream"}
     request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-    answer = (await client.post("/mcp", json=request, headers=headers)).json()
+    response = await client.post("/mcp", json=request, headers=headers)
+    assert_no_secret(response.text, "an answer")
+    answer = response.json()
     if "error" in answer:
         raise Refused(answer["error"])
     return answer["result"]
@@ -66,6 +70,7 @@ class Gateway:
         self.env = {name: openhands.clis.env[name] for name in ("HOME", "PATH", "LANG", "TMPDIR")} | {
             "AGENT_BRIDGE_CONFIG": str(folder / "config.json"),
             "EVEX_MESSAGING_SECRET": SECRET,
+            "EVEX_MESSAGING_PREVIOUS_SECRETS": f"{MARKER}-that-used-to-sign-in-the-tests",
             "EVEX_HOST_TOKEN": HOST_TOKEN,
             "OPENHANDS_URL": openhands_url or openhands.url,
             "OPENHANDS_API_KEY": openhands.api_key,
@@ -77,11 +82,21 @@ class Gateway:
         return self
 
     def __exit__(self, *exc_info):
-        self.process.terminate()
-        self.process.wait()
-        logged = self.log.read_text()
-        secrets = (SECRET, HOST_TOKEN, self.openhands.api_key, "evx1_")
-        assert not [secret for secret in secrets if secret in logged]
+        try:
+            pages = self.pages() if self.process.poll() is None else {}
+        finally:
+            self.process.terminate()
+            self.process.wait()
+        for where, text in {**pages, "the log": self.log.read_text()}.items():
+            assert_no_secret(text, where, self.openhands.api_key, "evx1_")
+
+    def pages(self):
+        """The metrics, the dashboard's overview and the first pages that it links to."""
+        headers = {"Authorization": f"Bearer {HOST_TOKEN}"}
+        with httpx.Client(base_url=self.url, headers=headers, verify=_TLS, trust_env=False, timeout=120) as client:
+            pages = {path: client.get(path).text for path in ("/metrics", "/")}
+            links = dict.fromkeys(re.findall(r'href="(/(?:children|sessions|workboards)[^"#]*)', pages["/"]))
+            return pages | {path: client.get(path).text for path in list(links)[:8]}
 
     def start(self):
         with self.log.open("ab") as log:

@@ -13,6 +13,7 @@ from evex.service.local import Local
 from evex.settings import Settings
 from evex.tools.caller import Call, Host
 from evex.tools.table import ToolTable
+from tests.rigs.leaks import assert_no_secret
 
 
 class Bridge:
@@ -33,7 +34,9 @@ class Bridge:
         async def progress(line):
             self.progress.append(line)
 
-        return await self.table.call(name, arguments, Call(caller=host or self.host, progress=progress))
+        result = await self.table.call(name, arguments, Call(caller=host or self.host, progress=progress))
+        assert_no_secret(repr(result), "a result")
+        return result
 
     async def refusal(self, name, /, **arguments):
         try:

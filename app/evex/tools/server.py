@@ -15,8 +15,8 @@ from mcp.shared.exceptions import MCPError
 
 from evex.core.errors import EvexError
 from evex.core.model import Json
-from evex.tools.asking import InputNeeded, ask_person
 from evex.system.files import storage_fault
+from evex.tools.asking import InputNeeded, ask_person
 from evex.tools.caller import Call, Caller
 from evex.tools.table import ToolTable
 
