@@ -123,7 +123,7 @@ def operate(prefix, old, new):
         host, gate = bridge.host(registered).initialize(), bridge.home / "gate"
         turn = host.call("delegate_task", agent="codex", prompt=script(wait_for(gate), reply("whole")), wait_sec=0)
         assert "nothing was changed" in release("switch", new, "--wait", "0", status=1)
-        switching = subprocess.Popen([*release_command(prefix), "switch", new], env=env)
+        switching = bridge.host(*release_command(prefix), "switch", new).process
         eventually(lambda: os.path.exists(f"{prefix}/lock-journal"))
         assert "Another install or switch" in release("switch", old, status=1)
         assert serving() == old

@@ -20,7 +20,6 @@ from evex.settings import Settings
 from evex.settings.load import load_settings
 from evex.system.releases import own_release
 from mcp_bridge.config import DEFAULT_FILE, MAX_BYTES, read_json
-from mcp_bridge.errors import Fault
 
 
 def examine(config: Path | None) -> Iterator[Finding]:
@@ -53,7 +52,7 @@ def _release() -> Finding:
         return Finding("release", "ok", f"{version('evex-gateway')}, in {sys.prefix}")
     try:
         active = read_json(release.record, MAX_BYTES).get("name")
-    except Fault:
+    except EvexError:
         return Finding("release", "warning", f"None is active. Run `deploy/release.py switch {release.name}`.")
     if active != release.name:
         return Finding("release", "warning", f"{active} is active, not {release.name}. Use {release.launcher('evex')}.")
@@ -65,7 +64,7 @@ def _ask_daemon(config: Path | None) -> tuple[Finding, Json]:
         with Client(config, start=False) as client:
             daemon = client.operate("describe") | client.operate("probe_agents")
             daemon["ledger_fault"] = client.operate("show_ledger")["error"]
-    except Fault as fault:
+    except EvexError as fault:
         if fault.code == "DAEMON_NOT_RUNNING":
             return Finding("daemon", "ok", "Not running. The next host starts it."), {}
         return Finding("daemon", "fault", fault.message), {}
