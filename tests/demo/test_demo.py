@@ -1,6 +1,8 @@
 import os
+import signal
 import subprocess
 
+import httpx
 import psutil
 import pytest
 
@@ -12,19 +14,38 @@ from tests.rigs.repos import git, make_repository
 pytestmark = pytest.mark.real
 
 
-def run_demo(scratch, *arguments, **variables):
+def run_demo(scratch, *arguments, on_line=lambda line, demo: None, **variables):
     """Its output, once it is known to have left no process and no file."""
     scratch.mkdir()
     env = {"PATH": os.environ["PATH"], "HOME": os.environ["HOME"], "TMPDIR": str(scratch), **variables}
-    done = subprocess.run([BIN / "evex", "demo", "--cache", TOOLS, *arguments], env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    argv, shown = [BIN / "evex", "demo", "--cache", TOOLS, *arguments], ""
+    with subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as demo:
+        try:
+            for line in demo.stdout:
+                shown += line
+                on_line(line, demo)
+        except BaseException:
+            demo.terminate()
+            raise
+    assert demo.returncode == 0, shown
     assert not [process for process in psutil.process_iter(["cwd"]) if str(scratch) in (process.info["cwd"] or "")]
     assert list(scratch.iterdir()) == []
-    return done.stdout
+    return shown
 
 
-def test_the_scripted_demo(tmp_path):
-    shown = run_demo(tmp_path / "scratch")
+def test_the_scripted_demo_and_its_dashboard(tmp_path):
+    with httpx.Client(trust_env=False, follow_redirects=True) as browser:
+        links, pages = [], []
+
+        def watch(line, demo):
+            if "/sign-in" in line:
+                links.append(browser.get(line.split()[-1]).url)
+            if "Ctrl-C" in line:
+                pages.append(browser.get(links[0]).text)
+                demo.send_signal(signal.SIGINT)
+
+        shown = run_demo(tmp_path / "scratch", "--dashboard", on_line=watch, BROWSER="true")
+    assert ">greeting</a>" in pages[0]
     for step in ("scripted", "RESULT from 'greeting'", "RECOVERY_WAKE from 'readme'", "Add a greeting", "Describe the"):
         assert step in shown
 

@@ -36,6 +36,12 @@ function show(page) {
   const focused = document.activeElement.id;
   const main = document.adoptNode(page.getElementById("main"));
   for (const fresh of main.querySelectorAll("[data-keep]")) fresh.replaceWith(byId(fresh.id) ?? fresh);
+  // An approval that appears under the pointer must not take a click that was meant for something else.
+  for (const button of main.querySelectorAll(".approval .primary")) {
+    if (byId(button.id) && !byId(button.id).disabled) continue;
+    button.disabled = true;
+    setTimeout(() => byId(button.id)?.removeAttribute("disabled"), 700);
+  }
   byId("main").replaceChildren(...main.childNodes);
   document.title = page.title;
   byId(focused)?.focus({ preventScroll: true });
