@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 
 from mcp_bridge.config import Source
 from mcp_bridge.errors import Fault
@@ -40,16 +39,9 @@ class Address:
                 "STATE_UNAVAILABLE",
                 f"Cannot write {self.lock}: {error.strerror}. Point stateDir or server.socket at a folder of your own.",
             ) from None
-        try:
-            if sys.platform == "win32":
-                import msvcrt
+        from mcp_bridge.locking import take  # most shims find a daemon, and never need it
 
-                msvcrt.locking(lock, msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
+        if not take(lock):
             os.close(lock)
             return None
         os.ftruncate(lock, 0)

@@ -136,3 +136,25 @@ async def test_repeated_hooks_give_no_second_wake_even_a_thousand_events_later(g
     assert (await main.call("create_child", **request))["created"] is False
     assert len(await main.messages()) == 1
     assert [message["kind"] for message in await openhands.messages(child_id)] == ["MISSION"]
+
+
+async def test_sigterm_lets_a_call_finish_and_the_log_follows_each_message(openhands, tmp_path):
+    slow_start = {"user_message_suffix": script(wait_for(tmp_path / "go"), reply("a private answer"))}
+    config = {"openhands": {"agent": openhands.native_agent(tools=[], agent_context=slow_start)}}
+    with Gateway(tmp_path, openhands, config) as gateway:
+        main = await gateway.main()
+        creating = asyncio.create_task(main.create("job"))
+        await until(lambda: openhands.conversation(main.child_id("job")))
+        await openhands.reaches(main.child_id("job"), "running")
+        gateway.process.terminate()
+        await until(lambda: '"signal"' in gateway.log.read_text())
+        (tmp_path / "go").touch()
+        assert (await creating)["status"] == "started"
+        assert await asyncio.to_thread(gateway.process.wait) == 0
+        gateway.start()
+        [wake] = await main.receives(1)
+        await until(lambda: not gateway.waiting())
+    lines = [json.loads(line) for line in gateway.log.read_text().splitlines()]
+    trail = [line["event"] for line in lines if line.get("message_id") == wake["message_id"]]
+    assert trail[:2] == ["message accepted", "message delivered"]
+    assert "a private answer" not in gateway.log.read_text()

@@ -11,6 +11,7 @@ from itsdangerous import BadSignature, Signer, base64_decode, base64_encode
 
 from evex.core.errors import EvexError
 from evex.core.roles import CHILD_ACTIONS, HOOK_ACTION, MAIN_ACTIONS, Role
+from evex.core.sizes import to_json
 
 PREFIX = "evx1_"
 MIN_SECRET_BYTES = 32
@@ -61,8 +62,7 @@ class Capabilities:
         bits = sum(1 << _ACTIONS.index(action) for action in c.actions)
         root = None if c.root_id == c.main_id else c.root_id
         claims = [c.main_id, root, c.child_id, c.task_key, c.role, bits, c.issued_at, c.expires_at]
-        payload = json.dumps(claims, separators=(",", ":"), ensure_ascii=False)
-        return PREFIX + self._signer.sign(base64_encode(payload)).decode()
+        return PREFIX + self._signer.sign(base64_encode(to_json(claims))).decode()
 
     def unsign(self, token: str) -> Capability:
         try:

@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
-from pydantic_core import PydanticSerializationError, to_json
 
 from evex.core.model import Json, Model
+from evex.core.sizes import to_json
 
 MAX_TEXT_CHARS = 20_000
 MAX_FACTS_BYTES = 50_000
@@ -32,8 +32,8 @@ def _bounded(facts: Json) -> Json:
     if level:
         raise ValueError(f"is nested more than {MAX_FACTS_DEPTH} deep")
     try:
-        size = len(to_json(facts))
-    except PydanticSerializationError:
+        size = len(to_json(facts).encode())
+    except UnicodeEncodeError:
         raise ValueError("holds text that is not valid Unicode") from None
     if size > MAX_FACTS_BYTES:
         raise ValueError(f"is over {MAX_FACTS_BYTES} bytes; put long content in a file and name the file")
@@ -70,7 +70,7 @@ class Message(Model):
 
     def as_text(self) -> str:
         """The kind, then one line of JSON. What an agent wrote stays a string, so it cannot pose as a message."""
-        body = json.dumps(self.as_json(), ensure_ascii=False, separators=(",", ":"))
+        body = to_json(self.as_json())
         return f"{self.kind}\n{body.translate(_LINE_BREAKS)}"
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from evex.core.briefing import mission_message
 from evex.core.errors import EvexError
@@ -19,36 +20,26 @@ from evex.worktrees import Worktrees
 ChooseAgent = Callable[[str | None, Main], tuple[str, str]]
 
 
+@dataclass(kw_only=True)
 class Creation:
-    def __init__(
-        self,
-        *,
-        settings: CurrentSettings,
-        control: Control,
-        providers: Mapping[str, Provider],
-        choose_agent: ChooseAgent,
-        worktrees: Worktrees,
-        roster: Roster,
-        supervisor: Supervisor,
-    ) -> None:
-        self._settings = settings
-        self._control = control
-        self._providers = providers
-        self._choose_agent = choose_agent
-        self._worktrees = worktrees
-        self._roster = roster
-        self._supervisor = supervisor
+    settings: CurrentSettings
+    control: Control
+    providers: Mapping[str, Provider]
+    choose_agent: ChooseAgent
+    worktrees: Worktrees
+    roster: Roster
+    supervisor: Supervisor
 
     async def find(self, main_id: str, task_key: str) -> Child | None:
         wanted = child_id(main_id, task_key)
         # Orders first: a Child is admitted before its Mission leaves them.
-        orders = await self._supervisor.orders.letters(wanted)
-        return orders[0].child if orders else await self._roster.get(main_id, wanted)
+        orders = await self.supervisor.orders.letters(wanted)
+        return orders[0].child if orders else await self.roster.get(main_id, wanted)
 
     async def accept(self, main: Main, request: ChildRequest) -> tuple[Child, bool]:
         """The Child, and whether it is new. Its Mission is stored; nothing has been asked of its Provider."""
         request = narrow(request, main)
-        async with self._control.lock(f"create-{main.id}"):
+        async with self.control.lock(f"create-{main.id}"):
             if known := await self.find(main.id, request.task_key):
                 if known.request_digest != request.digest:
                     raise EvexError(
@@ -58,17 +49,17 @@ class Creation:
                     )
                 return known, False
             child = await self._prepare(main, request)
-            await self._supervisor.orders.put(Letter(child=child, message=mission_message(child, request.mission)))
+            await self.supervisor.orders.put(Letter(child=child, message=mission_message(child, request.mission)))
             return child, True
 
     async def _prepare(self, main: Main, request: ChildRequest) -> Child:
         mission, identity = request.mission, child_id(main.id, request.task_key)
-        agent, provider_name = self._choose_agent(request.agent, main)
-        provider = self._providers[provider_name]
+        agent, provider_name = self.choose_agent(request.agent, main)
+        provider = self.providers[provider_name]
         provider.vet(request.model_copy(update={"agent": agent}), main)
-        await self._worktrees.require_checks(mission.checks, sandboxed=provider.check_runner is None)
+        await self.worktrees.require_checks(mission.checks, sandboxed=provider.check_runner is None)
         await self._require_room(main)
-        worktree = await self._worktrees.prepare(
+        worktree = await self.worktrees.prepare(
             f"child-{identity}",
             repository=mission.checkout.repository,
             branch=mission.checkout.branch,
@@ -98,9 +89,9 @@ class Creation:
         )
 
     async def _require_room(self, main: Main) -> None:
-        limit = self._settings().limits.max_children_per_main
-        at_most = len(await self._roster.ids_of(main.id)) + len(await self._supervisor.orders.child_ids())
-        if at_most >= limit and len(await self._supervisor.accounts.at_work(main.id)) >= limit:
+        limit = self.settings().limits.max_children_per_main
+        at_most = len(await self.roster.ids_of(main.id)) + len(await self.supervisor.orders.child_ids())
+        if at_most >= limit and len(await self.supervisor.accounts.at_work(main.id)) >= limit:
             raise EvexError(
                 "TOO_MANY_CHILDREN",
                 f"You have {limit} Children at work, which is the limit. Wait for one to end, or cancel one.",

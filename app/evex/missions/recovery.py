@@ -5,6 +5,7 @@ import itertools
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from uuid import uuid4
 
 from evex.core.briefing import MISSION_KEY
@@ -26,37 +27,29 @@ TAKEOVER_SEC = 1
 _TIDY_EVERY_SEC = 3600
 
 
+@dataclass(kw_only=True)
 class Recovery:
     """The Providers' listener."""
 
-    def __init__(
-        self,
-        *,
-        control: Control,
-        providers: Mapping[str, Provider],
-        inboxes: Mapping[str, Inbox],
-        roster: Roster,
-        authority: Authority,
-        courier: Courier,
-        supervisor: Supervisor,
-        on_rest: Callable[[None], None],
-    ) -> None:
-        self._control = control
-        self._providers = providers
-        self._inboxes = inboxes
-        self._roster = roster
-        self._authority = authority
-        self._courier = courier
-        self._supervisor = supervisor
+    control: Control
+    providers: Mapping[str, Provider]
+    inboxes: Mapping[str, Inbox]
+    roster: Roster
+    authority: Authority
+    courier: Courier
+    supervisor: Supervisor
+    on_rest: Callable[[None], None]
+
+    def __post_init__(self) -> None:
         # One for each source, so that a Provider that is down holds up no other.
-        self.workers: Workers[Provider | None] = Workers(self._sweep, lambda source: on_rest(None))
+        self.workers: Workers[Provider | None] = Workers(self._sweep, lambda source: self.on_rest(None))
 
     def changed(self, child: Child) -> None:
-        self._supervisor.changed(child)
+        self.supervisor.changed(child)
 
     def lost_track(self) -> None:
         self.workers.kick("control", None)
-        for name, provider in self._providers.items():
+        for name, provider in self.providers.items():
             self.workers.kick(name, provider)
 
     @asynccontextmanager
@@ -64,11 +57,11 @@ class Recovery:
         """Hold a lock for as long as we live. A replica that finds it free takes over what we leave."""
         name = uuid4().hex
         try:
-            alive = await asyncio.to_thread(try_lock, self._control.root / "replicas" / name)
+            alive = await asyncio.to_thread(try_lock, self.control.root / "replicas" / name)
         except OSError as error:
             raise EvexError(
                 "WORKSPACE_UNWRITABLE",
-                f"Cannot write in {self._control.root}: {error.strerror}. "
+                f"Cannot write in {self.control.root}: {error.strerror}. "
                 "Set workspace.root to a folder that EVEX can write and its agents see at the same path.",
             ) from None
         self.lost_track()
@@ -87,24 +80,24 @@ class Recovery:
                 if await asyncio.to_thread(self._bury_dead_replicas, own_name):
                     self.lost_track()
                 if not tick % (_TIDY_EVERY_SEC // TAKEOVER_SEC):
-                    await asyncio.to_thread(self._authority.forget_expired)
+                    await asyncio.to_thread(self.authority.forget_expired)
             except OSError as error:
                 log.warning("cannot read control/", extra={"cause": error.strerror})
             await asyncio.sleep(TAKEOVER_SEC)
 
     def _bury_dead_replicas(self, own_name: str) -> bool:
-        others = [name for name in self._control.names("replicas") if name != own_name]
-        dead = [lock for name in others if (lock := try_lock(self._control.root / "replicas" / name))]
+        others = [name for name in self.control.names("replicas") if name != own_name]
+        dead = [lock for name in others if (lock := try_lock(self.control.root / "replicas" / name))]
         for lock in dead:
             unlock(lock)
         return bool(dead)
 
     async def _sweep(self, provider: Provider | None) -> None:
         if provider is None:
-            for letter in await self._courier.outbox.all_letters():
+            for letter in await self.courier.outbox.all_letters():
                 if self._is_ours(letter.child):
-                    self._courier.workers.kick(letter.child.id, letter.child)
-            owed = [letter.child for letter in await self._supervisor.orders.all_letters()]
+                    self.courier.workers.kick(letter.child.id, letter.child)
+            owed = [letter.child for letter in await self.supervisor.orders.all_letters()]
         else:
             owed = [
                 sighting.child
@@ -118,13 +111,13 @@ class Recovery:
 
     def _is_ours(self, child: Child) -> bool:
         """Another install may use the same OpenHands, or the same workspace with other paths turned on."""
-        in_workspace = child.worktree.path.is_relative_to(self._control.root.parent)
-        return in_workspace and child.provider in self._providers and child.inbox in self._inboxes
+        in_workspace = child.worktree.path.is_relative_to(self.control.root.parent)
+        return in_workspace and child.provider in self.providers and child.inbox in self.inboxes
 
     async def _is_admitted(self, provider: Provider, child: Child) -> bool:
-        if await self._roster.get(child.main_id, child.id):
+        if await self.roster.get(child.main_id, child.id):
             return True
         # Its gate was deleted, or signed by a key that has been dropped.
         if admitted := await provider.holds(child.id, child.message("MISSION", MISSION_KEY)):
-            await self._roster.admit(child)
+            await self.roster.admit(child)
         return admitted

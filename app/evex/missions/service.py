@@ -112,7 +112,7 @@ class Missions:
 
     async def create_child(self, main: Main, request: ChildRequest) -> Json:
         # A caller that goes away must not leave a checkout half made, or a stored Mission unstarted.
-        return await asyncio.shield(self._background.start(self._create_child(main, request), awaited=True))
+        return await self._background.see_through(self._create_child(main, request))
 
     async def cancel(self, main_id: str, task_key: str, key: str | None, reason: str | None) -> Json:
         child = await self._own_child(main_id, task_key)

@@ -7,6 +7,7 @@ Child's lock, reads how things stand and does what is due, so a repeated or lost
 import logging
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from evex.core.errors import EvexError, Unavailable
 from evex.core.messages import Kind
@@ -27,33 +28,24 @@ from evex.worktrees import Worktrees
 log = logging.getLogger(__name__)
 
 
+@dataclass(kw_only=True)
 class Supervisor:
-    def __init__(
-        self,
-        *,
-        settings: CurrentSettings,
-        control: Control,
-        providers: Mapping[str, Provider],
-        worktrees: Worktrees,
-        roster: Roster,
-        authority: Authority,
-        inspector: Inspector,
-        courier: Courier,
-        on_rest: Callable[[Child], None],
-    ) -> None:
-        self._settings = settings
-        self._control = control
-        self._providers = providers
-        self._worktrees = worktrees
-        self._roster = roster
-        self._authority = authority
-        self._inspector = inspector
-        self._courier = courier
-        self.orders = Spool(control, "orders")
-        self.accounts = Accounts(providers, roster, self.orders, courier, inspector, authority)
-        self.workers: Workers[Child] = Workers(self._run_pass, on_rest)
+    settings: CurrentSettings
+    control: Control
+    providers: Mapping[str, Provider]
+    worktrees: Worktrees
+    roster: Roster
+    authority: Authority
+    inspector: Inspector
+    courier: Courier
+    on_rest: Callable[[Child], None]
+
+    def __post_init__(self) -> None:
+        self.orders = Spool(self.control, "orders")
+        self.accounts = Accounts(self.providers, self.roster, self.orders, self.courier, self.inspector, self.authority)
+        self.workers: Workers[Child] = Workers(self._run_pass, self.on_rest)
         self.at_work: dict[str, Child] = {}  # Children whose Provider will tell us when they stop
-        courier.emptied = self._outbox_emptied
+        self.courier.emptied = self._outbox_emptied
 
     def changed(self, child: Child) -> None:
         self.at_work.pop(child.id, None)
@@ -64,11 +56,11 @@ class Supervisor:
             self.changed(child)
 
     async def _run_pass(self, child: Child) -> None:
-        async with self._control.lock(f"child-{child.id}"):
+        async with self.control.lock(f"child-{child.id}"):
             orders = await self.orders.take_up(child.id)
             try:
                 # A start that was refused may since have been asked for anew, with another Mission.
-                child = orders[0].child if orders else await self._roster.get(child.main_id, child.id) or child
+                child = orders[0].child if orders else await self.roster.get(child.main_id, child.id) or child
                 await self._advance(child, orders)
             except Unavailable:
                 for order in orders:
@@ -82,18 +74,18 @@ class Supervisor:
             await self._cancel(cancel, orders)
             return self.changed(child)
         mission, resume = _first(orders, "MISSION"), _first(orders, "RESUME_MISSION")
-        canceled = await self._authority.is_canceled(child)
+        canceled = await self.authority.is_canceled(child)
         if canceled and not resume:
             self.at_work.pop(child.id, None)
             return None
         if mission:
             if canceled:
-                await self._authority.resume(child)
+                await self.authority.resume(child)
             await self._start(mission)
             return self.changed(child)
         if resume and resume.tried:
             return await self._resume(resume)
-        if not await self._roster.get(child.main_id, child.id):
+        if not await self.roster.get(child.main_id, child.id):
             return None
         if await self._account_for_turn(child, canceled=canceled) and resume:
             return await self._resume(resume)
@@ -104,34 +96,34 @@ class Supervisor:
     async def _account_for_turn(self, child: Child, *, canceled: bool) -> bool:
         """True if the Child's turn is over and its Main has heard all there is to hear of it."""
         self.at_work[child.id] = child  # first, so that a change during the look is not overwritten
-        ending = await self._providers[child.provider].observe(child)
+        ending = await self.providers[child.provider].observe(child)
         if ending is None:
             return False
         self.at_work.pop(child.id, None)
         # Only delivery shows whether a message was a new report, and its evidence must be of this turn.
-        if await self._courier.outbox.letters(child.id):
-            self._courier.workers.kick(child.id, child)
+        if await self.courier.outbox.letters(child.id):
+            self.courier.workers.kick(child.id, child)
             return False
         return canceled or ending.settled or not await self.accounts.settle(child, ending)
 
     async def _start(self, order: Letter) -> None:
-        child, provider = order.child, self._providers[order.child.provider]
+        child, provider = order.child, self.providers[order.child.provider]
         try:
-            await self._authority.require_unrevoked(child.root_id, child.main_id)
+            await self.authority.require_unrevoked(child.root_id, child.main_id)
             # Once admitted it may be at work, and its checkout is no longer ours to verify.
-            if not await self._roster.get(child.main_id, child.id):
+            if not await self.roster.get(child.main_id, child.id):
                 await provider.start(child)
-                await self._worktrees.restore(child.worktree)
-                if await self._authority.is_canceled(child):
+                await self.worktrees.restore(child.worktree)
+                if await self.authority.is_canceled(child):
                     return
-                await self._roster.admit(child)
+                await self.roster.admit(child)
             await self._send(order)
         except EvexError as error:
-            patient = time.time() < order.accepted_at + self._settings().limits.child_start_sec
+            patient = time.time() < order.accepted_at + self.settings().limits.child_start_sec
             if isinstance(error, Unavailable) and patient:
                 raise
             if not order.tried:
-                await self._roster.dismiss(child)
+                await self.roster.dismiss(child)
             await self._refuse(order, error)
         else:
             await self.orders.close(order, "started")
@@ -147,13 +139,13 @@ class Supervisor:
 
     async def _send(self, order: Letter) -> bool:
         """Begin a turn, unless this order has begun one before."""
-        child, provider = order.child, self._providers[order.child.provider]
+        child, provider = order.child, self.providers[order.child.provider]
         if not order.tried:
             if await provider.holds(child.id, order.message):
                 return False
             if order.message.kind == "RESUME_MISSION":
-                await self._roster.forget_report(child)
-                await self._authority.resume(child)
+                await self.roster.forget_report(child)
+                await self.authority.resume(child)
             await self.orders.mark_tried(order)
         await provider.send(child, order.message, again=order.tried)
         return True
@@ -163,24 +155,24 @@ class Supervisor:
         log.warning("could not start", extra={"child_id": order.child.id, "code": error.code})
         if not self.orders.answer(order.message, error):
             ending = Ending(key=f"start:{order.accepted_at}", status=FAILED_TO_START, error=str(error))
-            await self._courier.accept(order.child, wake_message(order.child, ending))
+            await self.courier.accept(order.child, wake_message(order.child, ending))
         await self.orders.close(order, "dropped")
 
     async def _cancel(self, cancel: Letter, orders: list[Letter]) -> None:
         child = cancel.child
-        await self._authority.cancel(child)
+        await self.authority.cancel(child)
         for order in orders[: orders.index(cancel)]:
             if order.message.kind == "RESUME_MISSION":
                 await self.orders.close(order, "dropped")
             else:
                 self.orders.answer(order.message, "queued")  # the Mission stays, for a resume to start
-        if await self._roster.get(child.main_id, child.id):
-            await self._providers[child.provider].stop(child, cancel.message)
-            await self._inspector.secure(child)
+        if await self.roster.get(child.main_id, child.id):
+            await self.providers[child.provider].stop(child, cancel.message)
+            await self.inspector.secure(child)
         await self.orders.close(cancel, "canceled")
 
     async def _look_at_deputy(self, child: Child) -> None:
-        if deputy := await self._roster.get(child.root_id, child.main_id):
+        if deputy := await self.roster.get(child.root_id, child.main_id):
             self.changed(deputy)
 
 

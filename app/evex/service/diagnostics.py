@@ -14,8 +14,7 @@ from evex.service.findings import Finding, agent_findings, board_findings, local
 from evex.service.local import Local
 from evex.settings import CurrentSettings, Settings
 from evex.tools.caller import Call
-from evex.tools.sessions import NoArguments
-from evex.tools.table import Tool
+from evex.tools.table import NoArguments, Tool
 from evex.workboards.store import BoardStore
 
 _RECENT_SESSIONS = 10

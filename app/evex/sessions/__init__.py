@@ -66,18 +66,12 @@ class Sessions:
     async def start(self, request: TurnRequest) -> Turn:
         """Queue a turn, or return the one that the request's key has already started."""
 
-        async def outcome() -> Turn | EvexError:
-            try:
-                async with self._starting:
-                    return await self.repeated(request) or await self._start(request)
-            except EvexError as refusal:
-                return refusal
+        async def start_once() -> Turn:
+            async with self._starting:
+                return await self.repeated(request) or await self._start(request)
 
-        # In a task of its own: a caller who leaves half-way must not leave a stored turn that nothing runs.
-        result = await asyncio.shield(self._tasks.start(outcome()))
-        if isinstance(result, EvexError):
-            raise result
-        return result
+        # A caller who leaves half-way must not leave a stored turn that nothing runs.
+        return await self._tasks.see_through(start_once())
 
     async def ended(self, turn: Turn) -> Turn:
         if runner := self._runners.get(turn.id):

@@ -21,6 +21,8 @@ def write_durably(path: Path, content: bytes, *, replace: bool = True) -> None:
             (os.replace if replace else os.link)(draft.name, path)
         finally:
             Path(draft.name).unlink(missing_ok=True)
+    if os.name != "posix":  # only there can a folder be opened
+        return
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)

@@ -1,13 +1,14 @@
 """Locks between processes. The kernel releases one when its holder crashes."""
 
 import asyncio
-import fcntl
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from io import FileIO
 from pathlib import Path
 from weakref import WeakValueDictionary
+
+from mcp_bridge.locking import take
 
 _queues: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
@@ -20,9 +21,7 @@ def try_lock(path: Path) -> FileIO | None:
         except FileNotFoundError:
             path.parent.mkdir(parents=True, exist_ok=True)
             continue
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not take(file.fileno()):
             file.close()
             return None
         # The last holder may have deleted the file since we opened it, and a lock on that excludes nobody.
@@ -33,7 +32,7 @@ def try_lock(path: Path) -> FileIO | None:
 
 
 def unlock(file: FileIO) -> None:
-    with file:
+    with file, suppress(PermissionError):  # Windows keeps a file that is open
         Path(file.name).unlink(missing_ok=True)
 
 

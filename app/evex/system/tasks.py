@@ -3,6 +3,8 @@ import logging
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from evex.core.errors import EvexError
+
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
@@ -13,12 +15,24 @@ class Background:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    def start(self, work: Coroutine[Any, Any, T], *, awaited: bool = False) -> asyncio.Task[T]:
-        """A failure is logged, unless the task is `awaited` by a caller who will report it."""
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(lambda task: self._forget(task, awaited))
+        task.add_done_callback(self._forget)
         return task
+
+    async def see_through(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await work that must not stop half-way when its caller leaves. A refusal is raised, and not logged."""
+
+        async def outcome() -> T | EvexError:
+            try:
+                return await work
+            except EvexError as refusal:
+                return refusal
+
+        if isinstance(result := await asyncio.shield(self.start(outcome())), EvexError):
+            raise result
+        return result
 
     async def close(self, grace_sec: float = 0) -> None:
         """Give the tasks this long to end, then cancel and await the rest."""
@@ -29,7 +43,7 @@ class Background:
                 task.cancel()
             await asyncio.wait(self._tasks)
 
-    def _forget(self, task: asyncio.Task[Any], awaited: bool) -> None:
+    def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()) and not awaited:
+        if not task.cancelled() and (error := task.exception()):
             log.error("background task failed", exc_info=error)

@@ -29,8 +29,8 @@ from evex.sessions.remote import Remote
 from evex.sessions.remote.plans import Plan
 from evex.settings import CurrentSettings
 from evex.tools.caller import Call
-from evex.tools.sessions import Count, Name, NoArguments
-from evex.tools.table import Tool
+from evex.tools.sessions import Count, Name
+from evex.tools.table import NoArguments, Tool
 from evex.tools.wait import Id
 
 _PREVIEWS_KEPT = 256

@@ -11,7 +11,7 @@ from evex.core.missions import ChildRequest, Main, TaskKey, child_id
 from evex.core.model import Json, Model
 from evex.missions.service import Missions
 from evex.tools.caller import Call, Caller
-from evex.tools.table import Tool
+from evex.tools.table import NoArguments, Tool
 
 Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT_CHARS)]
 Line = Annotated[str, Field(min_length=1, max_length=2000)]
@@ -28,10 +28,6 @@ class Resume(Model):
     task_key: TaskKey
     message_key: Key
     context: Facts = Field(description="Facts, such as your answer. They never widen its authority")
-
-
-class Nothing(Model):
-    pass
 
 
 class Report(Model):
@@ -70,7 +66,7 @@ def main_tools(
         await follow(call.caller, child_id(main.id, order.task_key))
         return await missions.resume(main.id, order.task_key, order.message_key, order.context)
 
-    async def list_children(call: Call, arguments: Nothing) -> Json:
+    async def list_children(call: Call, arguments: NoArguments) -> Json:
         return await missions.list_children((await main_of(call.caller)).id)
 
     return [
@@ -100,7 +96,7 @@ def main_tools(
         Tool(
             name="list_children",
             description="Your Children and their status.",
-            arguments=Nothing,
+            arguments=NoArguments,
             handler=list_children,
             toolset="missions",
             read_only=True,

@@ -1,7 +1,6 @@
 """The tool table as an MCP server, for any transport."""
 
 import itertools
-import json
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -15,6 +14,7 @@ from mcp.shared.exceptions import MCPError
 
 from evex.core.errors import EvexError
 from evex.core.model import Json
+from evex.core.sizes import to_json
 from evex.system.files import storage_fault
 from evex.tools.asking import InputNeeded, ask_person
 from evex.tools.caller import Call, Caller
@@ -86,5 +86,5 @@ def mcp_server(
 
 def _result(content: Json, *, failed: bool = False) -> types.CallToolResult:
     # Some hosts show a model only the text and others only the structure, so each is complete.
-    text = types.TextContent(text=json.dumps(content, ensure_ascii=False, separators=(",", ":")))
+    text = types.TextContent(text=to_json(content))
     return types.CallToolResult(content=[text], structured_content=content, is_error=failed)

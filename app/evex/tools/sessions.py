@@ -22,7 +22,7 @@ from evex.sessions.remote import Remote
 from evex.settings import CurrentSettings
 from evex.settings.local import MAX_TURN_SEC
 from evex.tools.caller import Call
-from evex.tools.table import Tool
+from evex.tools.table import NoArguments, Tool
 from evex.tools.wait import DEFAULT_WAIT_SEC, Id, WaitSec
 
 MAX_PROMPT_CHARS = 1_000_000
@@ -46,10 +46,6 @@ def _no_nul(text: str) -> str:
 Prompt = Annotated[str, Field(min_length=1, max_length=MAX_PROMPT_CHARS), AfterValidator(_not_blank)]
 Name = Annotated[str, Field(max_length=4096), AfterValidator(_no_nul)]
 Count = Annotated[int, Field(ge=0, lt=10**9)]
-
-
-class NoArguments(Model):
-    pass
 
 
 class TurnOptions(Consent):

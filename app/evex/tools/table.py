@@ -17,6 +17,10 @@ A = TypeVar("A", bound=Model)
 _ADDED_BY_HOSTS = frozenset({"wait_for_previous"})  # Gemini adds it to every call
 
 
+class NoArguments(Model):
+    pass
+
+
 @dataclass(frozen=True, kw_only=True)
 class Tool(Generic[A]):
     name: str

@@ -68,17 +68,8 @@ class Scheduler:
         return board
 
     async def _change_whole(self, board_id: str, change: Change) -> tuple[Board, list[asyncio.Task[None]]]:
-        async def outcome() -> tuple[Board, list[asyncio.Task[None]]] | EvexError:
-            try:
-                return await self._change(board_id, change)
-            except EvexError as refusal:
-                return refusal
-
-        # In a task of its own: a caller who leaves half-way must not leave a stored lease that nothing works on.
-        result = await asyncio.shield(self._changing.start(outcome()))
-        if isinstance(result, EvexError):
-            raise result
-        return result
+        # A caller who leaves half-way must not leave a stored lease that nothing works on.
+        return await self._changing.see_through(self._change(board_id, change))
 
     async def _change(self, board_id: str, change: Change) -> tuple[Board, list[asyncio.Task[None]]]:
         async with self.lock(board_id):
