@@ -220,6 +220,27 @@ async def test_a_forged_or_moved_letter_is_not_delivered(serve, provider, sample
     assert [message.fields["question"] for message in provider.held[main_id]] == ["?"]
 
 
+async def test_a_child_can_queue_only_so_many_messages(serve, provider, sample, monkeypatch):
+    async def unreachable(*arguments, **options):
+        raise OSError
+
+    async def ask(key):
+        token = provider.access["look"].token
+        return await call_tool(client, token, "send_to_parent", message_key=key, kind="NEEDS_INPUT", summary="?")
+
+    monkeypatch.setattr("evex.missions.spool.MAX_WAITING", 2)
+    monkeypatch.setattr("evex.missions.courier._CHILD_PATIENCE_SEC", 0)
+    async with serve() as client:
+        await create(client, main_capability_token(SECRET, main_id := str(uuid4())), sample, "look")
+        provider.deliver = unreachable
+        assert [(await ask(key))["status"] for key in "121"] == ["queued", "queued", "duplicate"]
+        with pytest.raises(Refused, match="TOO_MANY_MESSAGES"):
+            await ask("3")
+        del provider.deliver
+        await until(lambda: len(provider.held.get(main_id, ())) == 2)
+        await ask("3")
+
+
 async def test_mint_prints_only_a_working_capability(serve):
     env = {"PATH": os.defpath, "HOME": os.environ["HOME"], "EVEX_MESSAGING_SECRET": SECRET}
     minted = subprocess.run([BIN / "evex", "mint", str(uuid4())], env=env, capture_output=True, text=True, check=True)

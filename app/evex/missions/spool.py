@@ -18,7 +18,9 @@ from evex.system.metrics import DELIVERY_SECONDS, MESSAGES
 
 log = logging.getLogger(__name__)
 GONE = "gone"  # the outcome of a letter that another replica dealt with
+MAX_WAITING = 256
 _TRIED = ".tried"
+_NEVER_REFUSED = ("MISSION", "CANCEL_MISSION", "RECOVERY_WAKE")
 
 
 class Letter(Model):
@@ -127,6 +129,13 @@ class Spool:
         return f"{self._name}/{letter.child.id}/{letter.message.id}"
 
     def _store(self, letter: Letter) -> None:
+        waiting = [name for name in self._control.names(f"{self._name}/{letter.child.id}") if not name.endswith(_TRIED)]
+        if len(waiting) >= MAX_WAITING and not (letter.message.kind in _NEVER_REFUSED or letter.message.id in waiting):
+            raise EvexError(
+                "TOO_MANY_MESSAGES",
+                f"The message was not accepted, because {MAX_WAITING} of yours still wait for their recipient. "
+                "Send it again later, or end your turn.",
+            )
         while True:
             with suppress(FileNotFoundError):  # the folder was removed, being empty, just as we came to write in it
                 return self._control.write(self._file(letter), letter, replace=False)
