@@ -10,7 +10,7 @@ from tests.rigs import PROJECT, TOOLS
 from tests.rigs.bridge import Bridge
 from tests.rigs.shipping import INSTALLING, UV, copy_project, lay_traps, offline, project_files, run
 
-pytestmark = pytest.mark.online
+pytestmark = [pytest.mark.online, pytest.mark.timeout(600)]
 
 
 def use(commands, demo):
