@@ -109,3 +109,25 @@ def test_the_example_loads_and_shows_every_key():
 
     example = PROJECT / "config.example.json"
     assert list(missing(load_settings(example))) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "named"),
+    [
+        ("OPENHANDS_API_KEY", "hidden\nkey", "OPENHANDS_API_KEY: .* one line"),
+        ("EVEX_HOST_TOKEN", "hidden\udcff", "EVEX_HOST_TOKEN: .* ASCII"),
+        ("OPENHANDS_URL", "http://user:hidden", "openhands.url: .* port"),
+        ("EVEX_TOOLSETS", "[" * 50_000, "EVEX_TOOLSETS is not valid JSON"),
+    ],
+    ids=range(4),
+)
+def test_a_broken_variable_is_named_and_not_quoted(monkeypatch, name, value, named):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(EvexError, match=named) as refusal:
+        load_settings()
+    assert "hidden" not in refusal.value.message
+
+
+def test_a_key_may_end_in_a_newline(monkeypatch):
+    monkeypatch.setenv("OPENHANDS_API_KEY", "key\n")
+    assert load_settings().secrets.openhands_api_key.get_secret_value() == "key"

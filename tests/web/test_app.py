@@ -138,13 +138,17 @@ async def test_the_admin_port_takes_the_hosts_routes_away_from_agents(serve):
         assert (await client.get("/metrics", headers=bearer(token))).status_code == 401
 
 
-async def test_issuance_is_checked_and_off_without_a_host_token(serve):
+async def test_issuance_is_checked_and_off_without_a_host_token(serve, tmp_path):
     async with serve() as client:
         assert (await issue(client, "nobody"))["error"]["code"] == "INVALID_MAIN_ID"
         assert (await issue(client, uuid4(), ttl_sec=86_401))["error"]["code"] == "INVALID_TTL"
         assert "'ttl_sec'" in (await issue(client, uuid4(), ttl=5))["error"]["message"]
-    async with serve(EVEX_HOST_TOKEN="") as client:
-        assert (await client.post("/capabilities", headers={"Authorization": "Bearer "})).status_code == 403
+    (tmp_path / "secrets").mkdir()
+    (tmp_path / "secrets/EVEX_HOST_TOKEN").touch()
+    for blank in ({}, {"EVEX_HOST_TOKEN": "\n"}, {"EVEX_SECRETS_DIR": tmp_path / "secrets"}):
+        async with serve(**{"EVEX_HOST_TOKEN": ""} | blank) as client:
+            assert (await client.post("/capabilities", headers={"Authorization": "Bearer "})).status_code == 403
+            assert (await client.get("/metrics")).status_code == 401
 
 
 async def test_keys_rotate_and_come_from_files(serve, tmp_path):

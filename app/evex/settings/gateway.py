@@ -6,13 +6,13 @@ from pydantic import Field, model_validator
 
 from evex.core.model import Json
 from evex.core.sandbox import Sandbox
-from evex.settings.section import Section
+from evex.settings.section import HttpUrl, Section
 
 
 class OpenHands(Section):
-    url: str | None = Field(None, pattern=r"^https?://[^/\s]+")
+    url: HttpUrl | None = None
     """The agent server. Also `OPENHANDS_URL`. Without it the OpenHands path is off."""
-    public_url: str | None = Field(None, pattern=r"^https?://[^/\s]+")
+    public_url: HttpUrl | None = None
     """The base of links for people. Also `OPENHANDS_PUBLIC_URL`."""
     agent_profile: str | None = None
     """The name of the agent profile that Children run. By default, the server's active profile."""

@@ -59,5 +59,5 @@ def _overlay_variables(values: Json) -> None:
                 raise EvexError("CONFIG_INVALID", f"{name} sets a key inside {section}, which is not an object.")
         try:
             target[key] = json.loads(text) if text.startswith(("[", "{")) else text
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise EvexError("CONFIG_INVALID", f"{name} is not valid JSON: {error}. Correct it.") from None

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from evex.core.sandbox import Sandbox
 from evex.settings.remote import CostCap, ManusAccount, RemoteEgress
-from evex.settings.section import AbsolutePath, Section
+from evex.settings.section import AbsolutePath, HttpUrl, Section
 
 MAX_TURN_SEC = 7200
 
@@ -32,7 +32,7 @@ class Policy(Section):
 
 
 class ModelProvider(Section):
-    base_url: str | None = Field(None, pattern=r"^https?://[^/\s]+")
+    base_url: HttpUrl | None = None
     """A model endpoint to use in place of the vendor's."""
     api_key_env: str | None = None
     """The variable of EVEX's own environment that holds the API key to use in place of the CLI's login."""

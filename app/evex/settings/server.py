@@ -1,6 +1,6 @@
 from pydantic import Field
 
-from evex.settings.section import AbsolutePath, Section
+from evex.settings.section import AbsolutePath, HttpUrl, Section
 
 
 class Server(Section):
@@ -8,7 +8,7 @@ class Server(Section):
     """The address to listen on."""
     port: int = Field(3101, ge=0, le=65535)
     """The port to listen on; 0 picks a free one, as does a daemon that a shim started if this is unset."""
-    url: str | None = Field(None, pattern=r"^https?://[^/\s]+")
+    url: HttpUrl | None = None
     """The address at which agents reach EVEX. By default, loopback at `port`."""
     admin_port: int | None = Field(None, ge=1, le=65535)
     """Moves `/capabilities` and the operator's routes to a port that a network policy can close to agents."""

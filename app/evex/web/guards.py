@@ -131,7 +131,7 @@ async def read_model(request: Request, model: type[M], max_bytes: int) -> M:
 
 def is_host_token(settings: Settings, candidate: str) -> bool:
     token = settings.secrets.host_token
-    return token is not None and hmac.compare_digest(candidate.encode(), token.get_secret_value().strip().encode())
+    return token is not None and hmac.compare_digest(candidate.encode(), token.get_secret_value().encode())
 
 
 def require_host(settings: Settings, request: HTTPConnection) -> None:
