@@ -4,7 +4,7 @@ import os
 import socket
 
 from mcp_bridge.config import Source
-from mcp_bridge.errors import Fault
+from mcp_bridge.errors import EvexError
 
 _MAX_SOCKET_PATH_BYTES = 100
 
@@ -35,7 +35,7 @@ class Address:
             os.makedirs(os.path.dirname(self.lock), mode=0o700, exist_ok=True)
             lock = os.open(self.lock, os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
-            raise Fault(
+            raise EvexError(
                 "STATE_UNAVAILABLE",
                 f"Cannot write {self.lock}: {error.strerror}. Point stateDir or server.socket at a folder of your own.",
             ) from None
@@ -82,9 +82,9 @@ def locate(source: Source) -> Address:
     return Address(state_dir if local else None, _path("server.socket", named) if named else None)
 
 
-def not_configured(source: Source) -> Fault:
+def not_configured(source: Source) -> EvexError:
     missing = f"{source.file} has no allowedRoots" if source.file else "There is no config file"
-    return Fault(
+    return EvexError(
         "NOT_CONFIGURED",
         f"{missing}, so local agents are off. Run `evex setup --root DIR`. "
         "To act as the holder of a capability, set EVEX_CAPABILITY and EVEX_SERVER__SOCKET instead.",
@@ -93,5 +93,5 @@ def not_configured(source: Source) -> Fault:
 
 def _path(key: str, value: object) -> str:
     if not (isinstance(value, str) and "\0" not in value and os.path.isabs(path := os.path.expanduser(value))):
-        raise Fault("CONFIG_INVALID", f"{key} is not an absolute path. Start it with / or ~.")
+        raise EvexError("CONFIG_INVALID", f"{key} is not an absolute path. Start it with / or ~.")
     return os.path.realpath(path)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import socket
 
 from mcp_bridge import Json, handshake
-from mcp_bridge.errors import Fault
+from mcp_bridge.errors import EvexError
 from mcp_bridge.framing import RequestId, cancelled_id, dump, is_id, notification, parse, refusal
 from mcp_bridge.link import Dialer, Link
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _REPLAY_ID = "evex/replay"
 _ATTEMPTS = 3
-LOST = Fault(
+LOST = EvexError(
     "DAEMON_LOST",
     "EVEX stopped during this call, which may have begun its work and was not repeated. "
     "It starts again with your next call: look at `wait` or `list_sessions` before you ask for the same work.",
@@ -33,7 +33,7 @@ class Channel:
         self,
         dialer: Dialer,
         deliver: Callable[[Json, bytes], None],
-        unreached: Callable[[Json, Fault], Json] = refusal,
+        unreached: Callable[[Json, EvexError], Json] = refusal,
     ) -> None:
         self.link: Link | None = None
         self.pending: dict[RequestId, tuple[Json, bytes]] = {}
@@ -89,7 +89,7 @@ class Channel:
             if not self.link:
                 try:
                     self._connect()
-                except Fault as fault:
+                except EvexError as fault:
                     self._tell(reply := self._unreached(request, fault))
                     self._remember(request, reply)
                     return
@@ -152,7 +152,7 @@ class Channel:
             del self._questions[question]
             self._tell(notification("notifications/cancelled", requestId=question))
 
-    def _refuse(self, request: Json, fault: Fault) -> None:
+    def _refuse(self, request: Json, fault: EvexError) -> None:
         self._tell(refusal(request, fault))
 
     def _tell(self, message: Json) -> None:

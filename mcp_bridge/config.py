@@ -4,7 +4,7 @@ import json
 import os
 
 from mcp_bridge import Json
-from mcp_bridge.errors import Fault
+from mcp_bridge.errors import EvexError
 
 DEFAULT_FILE = "~/.agent-bridge/config.json"
 MAX_BYTES = 2**20
@@ -37,14 +37,14 @@ def read_json(file: str | os.PathLike[str], max_bytes: int) -> Json:
             raise ValueError(f"it is larger than {max_bytes:,} bytes")
         values = json.loads(content, object_pairs_hook=_without_duplicates)
     except OSError as error:
-        raise Fault("CONFIG_INVALID", f"Cannot read {file}: {error.strerror}. Check the path.") from None
+        raise EvexError("CONFIG_INVALID", f"Cannot read {file}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise Fault("CONFIG_INVALID", f"Line {line} of {file} is not UTF-8. Save the file as UTF-8.") from None
+        raise EvexError("CONFIG_INVALID", f"Line {line} of {file} is not UTF-8. Save the file as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        raise Fault("CONFIG_INVALID", f"Cannot read {file} as JSON: {error}. {_remedy(error)}.") from None
+        raise EvexError("CONFIG_INVALID", f"Cannot read {file} as JSON: {error}. {_remedy(error)}.") from None
     if not isinstance(values, dict):
-        raise Fault("CONFIG_INVALID", f"{file} must hold one JSON object. Put its keys between {{ and }}.")
+        raise EvexError("CONFIG_INVALID", f"{file} must hold one JSON object. Put its keys between {{ and }}.")
     return values
 
 
@@ -83,13 +83,13 @@ def _text(name: str) -> str | None:
 def _flag(name: str, default: bool) -> bool:
     text = (_text(name) or str(default)).strip().lower()
     if text not in ("true", "1", "false", "0"):
-        raise Fault("CONFIG_INVALID", f"AGENT_BRIDGE_{name} is neither true nor false. Set it to one of them.")
+        raise EvexError("CONFIG_INVALID", f"AGENT_BRIDGE_{name} is neither true nor false. Set it to one of them.")
     return text in ("true", "1")
 
 
 def _required(name: str, purpose: str) -> str:
     if not (text := _text(name)):
-        raise Fault("CONFIG_INVALID", f"Bundle mode needs AGENT_BRIDGE_{name}. Set it to {purpose}.")
+        raise EvexError("CONFIG_INVALID", f"Bundle mode needs AGENT_BRIDGE_{name}. Set it to {purpose}.")
     return text
 
 
@@ -109,7 +109,9 @@ def _bundle() -> Json:
         }
     if _flag("REMOTE_EGRESS", False):
         if "manus" not in agents:
-            raise Fault("CONFIG_INVALID", "AGENT_BRIDGE_REMOTE_EGRESS needs Manus. Set AGENT_BRIDGE_ENABLE_MANUS too.")
+            raise EvexError(
+                "CONFIG_INVALID", "AGENT_BRIDGE_REMOTE_EGRESS needs Manus. Set AGENT_BRIDGE_ENABLE_MANUS too."
+            )
         policy["remoteEgress"] = {
             "enabled": True,
             "allowedAgents": ["manus"],

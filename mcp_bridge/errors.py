@@ -1,4 +1,4 @@
-class Fault(Exception):
+class EvexError(Exception):
     """A refusal or failure that the caller can act on.
 
     The message says what was refused, why, and what to do next: its reader is usually a model.

@@ -4,7 +4,7 @@ import json
 import re
 
 from mcp_bridge import Json
-from mcp_bridge.errors import Fault
+from mcp_bridge.errors import EvexError
 
 MAX_FRAME_BYTES = 16 * 2**20  # the longest prompt still fits when every character is escaped
 MAX_VALUES = 500_000  # parsed, a value as short as `{}` takes hundreds of bytes
@@ -21,7 +21,7 @@ _ID = rb'"id"\s*:\s*(0|[1-9]\d{0,17}|"[\w.:-]*")\s*'
 RequestId = int | str
 
 
-class BadFrame(Fault):
+class BadFrame(EvexError):
     """One frame was refused. Those after it are still read."""
 
     def __init__(self, code: str, message: str, request_id: RequestId | None = None) -> None:
@@ -164,12 +164,12 @@ def notification(method: str, **params: object) -> Json:
     return {"jsonrpc": "2.0", "method": method, "params": params}
 
 
-def error_reply(request_id: RequestId | None, fault: Fault, code: int = SERVER_ERROR) -> Json:
+def error_reply(request_id: RequestId | None, fault: EvexError, code: int = SERVER_ERROR) -> Json:
     error = {"code": code, "message": str(fault), "data": fault.as_json()}
     return {"jsonrpc": "2.0", "id": request_id, "error": error}
 
 
-def refusal(request: Json, fault: Fault) -> Json:
+def refusal(request: Json, fault: EvexError) -> Json:
     """A tool call fails as a result, which hosts show to their model, and anything else as an error."""
     if request["method"] != "tools/call":
         return error_reply(request["id"], fault)

@@ -13,7 +13,7 @@ import hmac
 import os
 
 from mcp_bridge import Json
-from mcp_bridge.errors import Fault
+from mcp_bridge.errors import EvexError
 from mcp_bridge.framing import dump
 
 PROTOCOL = 1
@@ -33,7 +33,7 @@ def hello(config: str) -> Json:
 
 def check_hello(message: Json) -> Json:
     if not (type(message.get("protocol")) is int and isinstance(message.get("config"), str) and _has_nonce(message)):
-        raise Fault("HANDSHAKE_INVALID", "This socket opens with a handshake. Connect through `agent-bridge`.")
+        raise EvexError("HANDSHAKE_INVALID", "This socket opens with a handshake. Connect through `agent-bridge`.")
     return message
 
 
@@ -44,13 +44,13 @@ def challenge(key: bytes, hello: Json) -> Json:
 
 def answer(key: bytes, hello: Json, challenge: Json) -> Json:
     if not (_has_nonce(challenge) and _proves(challenge, _proof(key, "daemon", hello, challenge["nonce"]))):
-        raise Fault("DAEMON_AUTH_FAILED", "What listens on the socket does not hold EVEX's key. Run `evex doctor`.")
+        raise EvexError("DAEMON_AUTH_FAILED", "What listens on the socket does not hold EVEX's key. Run `evex doctor`.")
     return {"proof": _proof(key, "shim", hello, challenge["nonce"])}
 
 
 def check_answer(key: bytes, hello: Json, challenge: Json, answer: Json) -> None:
     if not _proves(answer, _proof(key, "shim", hello, challenge["nonce"])):
-        raise Fault("CLIENT_AUTH_FAILED", "The proof does not match EVEX's key. Connect through `agent-bridge`.")
+        raise EvexError("CLIENT_AUTH_FAILED", "The proof does not match EVEX's key. Connect through `agent-bridge`.")
 
 
 def build() -> str:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from mcp_bridge.address import Address
 from mcp_bridge.config import Source
-from mcp_bridge.errors import Fault
+from mcp_bridge.errors import EvexError
 
 MAX_LOG_BYTES = 5 * 2**20
 RETRY_SEC = 1  # a host opens with several requests, and one failed start answers them all
@@ -28,7 +28,7 @@ class Launcher:
 
     def __init__(self) -> None:
         self._log_start: int | None = None
-        self._fault: Fault | None = None
+        self._fault: EvexError | None = None
         self._retry_at = 0.0
 
     def advance(self, source: Source, address: Address) -> None:
@@ -37,7 +37,7 @@ class Launcher:
             raise self._fault
         if (lock := address.try_lock()) is None:
             if (owner := address.owner()).startswith(STDIO):
-                raise Fault("ALREADY_RUNNING", f"{owner} owns {address.state_dir}. Use another stateDir.")
+                raise EvexError("ALREADY_RUNNING", f"{owner} owns {address.state_dir}. Use another stateDir.")
             return
         try:
             if self._log_start is not None:  # the lock is free again, so our daemon has died
@@ -70,19 +70,19 @@ def _spawn(source: Source, log_path: str, lock: int) -> int:
                 preexec_fn=_leave_the_family,
             )
     except OSError as error:
-        raise Fault("DAEMON_START_FAILED", f"Cannot start the daemon: {error}. Run `evex doctor`.") from None
+        raise EvexError("DAEMON_START_FAILED", f"Cannot start the daemon: {error}. Run `evex doctor`.") from None
     return start
 
 
-def _last_words(log_path: str, start: int) -> Fault:
+def _last_words(log_path: str, start: int) -> EvexError:
     last = ""
     with suppress(OSError), open(log_path, errors="replace") as log:
         log.seek(start)
         last = log.read().strip().rpartition("\n")[2][:2000]
     code, _, message = last.removeprefix("evex: ").partition(": ")
     if last.startswith("evex: "):
-        return Fault(code, message)
-    return Fault("DAEMON_START_FAILED", f"The daemon ended as it started: {last} (see {log_path}).")
+        return EvexError(code, message)
+    return EvexError("DAEMON_START_FAILED", f"The daemon ended as it started: {last} (see {log_path}).")
 
 
 def _leave_the_family() -> None:

@@ -8,7 +8,7 @@ import time
 from mcp_bridge import Json, handshake
 from mcp_bridge.address import Address, locate, not_configured
 from mcp_bridge.config import Source
-from mcp_bridge.errors import Fault
+from mcp_bridge.errors import EvexError
 from mcp_bridge.framing import READ_BYTES, BadFrame, Framing, dump, intact, parse
 
 TYPE_CHECKING = False
@@ -39,7 +39,7 @@ class Link:
             pass
         reply = parse(intact(frames[0]))
         if isinstance(error := reply.get("error"), dict):
-            raise Fault(str(error.get("code")), str(error.get("message")))
+            raise EvexError(str(error.get("code")), str(error.get("message")))
         return reply
 
 
@@ -68,7 +68,7 @@ class Dialer:
                 pass  # the daemon is making way for another
             except (FileNotFoundError, ConnectionRefusedError):
                 if not (self._start and address.state_dir):
-                    raise Fault(
+                    raise EvexError(
                         "DAEMON_NOT_RUNNING", f"Nothing listens on {address.socket}. Start `evex serve` and try again."
                     ) from None
                 from mcp_bridge.launch import Launcher
@@ -78,13 +78,13 @@ class Dialer:
             except TimeoutError:
                 break
             except OSError as error:
-                raise Fault(
+                raise EvexError(
                     "SOCKET_UNAVAILABLE",
                     f"Cannot use {error.filename or address.socket}: {error.strerror or error}. "
                     "Only the user who runs EVEX can, and not from inside an agent's sandbox.",
                 ) from None
             time.sleep(0.01)
-        raise Fault(
+        raise EvexError(
             "DAEMON_UNRESPONSIVE",
             f"{address.owner() or 'The daemon'} did not answer in {CONNECT_SEC} s. See its log, or end that process.",
         )
@@ -97,7 +97,7 @@ class Dialer:
             challenge = link.exchange(hello)
             with open(key_file, "rb") as key:
                 if os.fstat(key.fileno()).st_uid != os.getuid():
-                    raise Fault("WRONG_USER", f"{key_file} belongs to another user. Run as the user who runs EVEX.")
+                    raise EvexError("WRONG_USER", f"{key_file} belongs to another user. Run as the user who runs EVEX.")
                 proof = handshake.answer(key.read().strip(), hello, challenge)
             link.exchange({**proof, **self._introduction, **self._authority()})
             link.socket.settimeout(None)

@@ -7,7 +7,7 @@ import sys
 
 from mcp_bridge import Json
 from mcp_bridge.channel import Channel
-from mcp_bridge.errors import Fault
+from mcp_bridge.errors import EvexError
 from mcp_bridge.framing import READ_BYTES, BadFrame, Framing, dump, intact, notification, parse, refusal
 from mcp_bridge.link import Dialer
 from mcp_bridge.standin import StandIn
@@ -78,7 +78,7 @@ class Relay:
             except BlockingIOError:  # some hosts hand over a non-blocking pipe
                 select.select([], [_STDOUT], [])
 
-    def _unreached(self, request: Json, fault: Fault) -> Json:
+    def _unreached(self, request: Json, fault: EvexError) -> Json:
         self._faulted = True
         print(f"agent-bridge: {fault}", file=sys.stderr, flush=True)
         return self._stand_in.answer(request, fault) if self._stand_in else refusal(request, fault)

@@ -5,7 +5,7 @@ instructions and tools to their model, which can tell the user.
 """
 
 from mcp_bridge import Json
-from mcp_bridge.errors import Fault
+from mcp_bridge.errors import EvexError
 from mcp_bridge.framing import refusal
 
 _VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
@@ -15,7 +15,7 @@ class StandIn:
     def __init__(self) -> None:
         self.on_duty = False
 
-    def answer(self, request: Json, fault: Fault) -> Json:
+    def answer(self, request: Json, fault: EvexError) -> Json:
         """`server/discover` is refused like the rest, and hosts then fall back to `initialize`."""
         text = f"EVEX cannot hand work to other agents now. Tell the user why, when it matters. {fault}"
         result: Json

@@ -12,7 +12,7 @@ import pytest
 
 from mcp_bridge import handshake
 from mcp_bridge.address import Address
-from mcp_bridge.errors import Fault
+from mcp_bridge.errors import EvexError
 from mcp_bridge.framing import MAX_FRAME_BYTES
 from mcp_bridge.link import Link
 from tests.rigs import BIN
@@ -80,14 +80,14 @@ def test_the_socket_serves_nobody_without_the_key(warm):
     address = Address(str(warm.state), None)
     for file in (address.socket, address.host_key, address.holder_key, address.log):
         assert stat.S_IMODE(os.stat(file).st_mode) == 0o600
-    with address.connect() as end, pytest.raises(Fault, match="HANDSHAKE_INVALID"):
+    with address.connect() as end, pytest.raises(EvexError, match="HANDSHAKE_INVALID"):
         Link(end).exchange({"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
     with address.connect() as end:
         link, hello = Link(end), handshake.hello(str(warm.config))
         challenge = link.exchange(hello)
-        with pytest.raises(Fault, match="DAEMON_AUTH_FAILED"):  # a holder's key does not make a host
+        with pytest.raises(EvexError, match="DAEMON_AUTH_FAILED"):  # a holder's key does not make a host
             handshake.answer(Path(address.holder_key).read_bytes(), hello, challenge)
-        with pytest.raises(Fault, match="CLIENT_AUTH_FAILED"):
+        with pytest.raises(EvexError, match="CLIENT_AUTH_FAILED"):
             link.exchange({"proof": "0" * 64, "connection_id": "a"})
 
 

@@ -15,7 +15,7 @@ from evex.web.connection import MAX_IN_FLIGHT, Switchboard
 from evex.web.daemon import Daemon
 from evex.web.reload import Reloader
 from mcp_bridge import handshake
-from mcp_bridge.errors import Fault
+from mcp_bridge.errors import EvexError
 from mcp_bridge.link import Dialer
 from tests.rigs import until
 
@@ -113,5 +113,5 @@ async def test_another_user_is_refused(bridge, board, monkeypatch):
 async def test_a_shim_of_another_protocol_is_told_so(board, monkeypatch):
     hello = handshake.hello
     monkeypatch.setattr(handshake, "hello", lambda config: hello(config) | {"protocol": handshake.PROTOCOL + 1})
-    with pytest.raises(Fault, match="PROTOCOL_MISMATCH"):
+    with pytest.raises(EvexError, match="PROTOCOL_MISMATCH"):
         await asyncio.to_thread(Dialer(None).connect)

@@ -8,7 +8,6 @@ import typer
 
 from evex.cli import commands
 from evex.core.errors import EvexError
-from mcp_bridge.errors import Fault
 
 
 def main() -> None:
@@ -20,5 +19,5 @@ def main() -> None:
         app.command(name)(import_module(f"{commands.__name__}.{name}").command)
     try:
         app(prog_name="evex")
-    except (EvexError, Fault) as error:
+    except EvexError as error:
         sys.exit(f"evex: {error}")

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
+from evex.core.errors import EvexError
 from mcp_bridge import Json
 from mcp_bridge.channel import Channel
-from mcp_bridge.errors import Fault
 from mcp_bridge.framing import dump, notification
 from mcp_bridge.link import Dialer
 
 
 class Client:
-    """Starts the daemon if none runs, unless `start` is false. Every refusal is raised as a `Fault`.
+    """Starts the daemon if none runs, unless `start` is false. Every refusal is raised as a `EvexError`.
 
     Print what you received before the `with` block ends: leaving it tells the daemon that the news has arrived.
     """
@@ -56,7 +56,7 @@ class Client:
         result = self._request(method, {"name": name, "arguments": given, "_meta": {"progressToken": name}})
         content: Json = result["structuredContent"]
         if result.get("isError"):
-            raise Fault(**content["error"])
+            raise EvexError(**content["error"])
         return content
 
     def _request(self, method: str, params: Json) -> Json:
@@ -65,7 +65,11 @@ class Client:
             self._channel.receive()
         if error := self._reply.get("error"):
             ours = error.get("data")
-            raise Fault(**ours) if isinstance(ours, dict) and "code" in ours else Fault("REFUSED", error["message"])
+            raise (
+                EvexError(**ours)
+                if isinstance(ours, dict) and "code" in ours
+                else EvexError("REFUSED", error["message"])
+            )
         result: Json = self._reply["result"]
         return result
 

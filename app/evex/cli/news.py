@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from evex.cli.client import Client
 from evex.cli.output import print_progress, print_untrusted
+from evex.core.errors import EvexError
 from mcp_bridge import Json
-from mcp_bridge.errors import Fault
 
 UNFINISHED = ("queued", "running")
 _CALL_SEC = 45
@@ -20,7 +20,7 @@ def replies(client: Client, ids: Sequence[str], seconds: float = math.inf) -> It
     while True:
         try:
             reply = client.call("wait", ids=ids or None, wait_sec=max(0, min(_CALL_SEC, deadline - time.monotonic())))
-        except Fault as fault:
+        except EvexError as fault:
             if fault.code != "DAEMON_LOST":
                 raise
             continue

@@ -1,11 +1,9 @@
 from typing import TYPE_CHECKING
 
-from mcp_bridge.errors import Fault
+from mcp_bridge.errors import EvexError as EvexError  # it lives in the shim, which may import nothing of ours
 
 if TYPE_CHECKING:  # every command imports this module, and most need no pydantic
     from pydantic import ValidationError
-
-EvexError = Fault  # defined in the shim, which may import nothing from here
 
 
 def describe_faults(error: "ValidationError") -> str:

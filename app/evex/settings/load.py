@@ -12,18 +12,14 @@ from evex.core.model import Json
 from evex.settings import Settings
 from evex.settings.secrets import Secrets
 from mcp_bridge.config import Source
-from mcp_bridge.errors import Fault
 
 _SHORT_NAMES = {"OPENHANDS_URL": "EVEX_OPENHANDS__URL", "OPENHANDS_PUBLIC_URL": "EVEX_OPENHANDS__PUBLIC_URL"}
 
 
 def load_settings(config: Path | None = None) -> Settings:
     """Variables win over the file, which is `config`, `AGENT_BRIDGE_CONFIG` or `~/.agent-bridge/config.json`."""
-    try:
-        source = Source(config)
-        values = source.read()
-    except Fault as fault:
-        raise EvexError(fault.code, fault.message) from None
+    source = Source(config)
+    values = source.read()
     _overlay_variables(values)
     return settings_from(values, Path(source.file) if source.file else None)
 

@@ -18,7 +18,6 @@ from evex.system.tasks import Background
 from evex.web.connection import Peer, Switchboard
 from mcp_bridge import handshake
 from mcp_bridge.address import Address
-from mcp_bridge.errors import Fault
 from mcp_bridge.framing import MAX_FRAME_BYTES, READ_BYTES, BadFrame, Framing, dump, intact, parse
 
 log = logging.getLogger(__name__)
@@ -92,17 +91,17 @@ class Listener:
         self._writers.add(writer)
         try:
             if len(self._writers) > MAX_CONNECTIONS:
-                raise Fault("CONNECTION_LIMIT", f"{MAX_CONNECTIONS} hosts are connected already. Close one.")
+                raise EvexError("CONNECTION_LIMIT", f"{MAX_CONNECTIONS} hosts are connected already. Close one.")
             user, process = _credentials(writer.get_extra_info("socket"))
             if user != os.getuid():
-                raise Fault("WRONG_USER", "This socket serves only the user who runs EVEX. Connect as that user.")
+                raise EvexError("WRONG_USER", "This socket serves only the user who runs EVEX. Connect as that user.")
             async with asyncio.timeout(HANDSHAKE_SEC):
                 hello, answer = await self._shake_hands(frames, write)
             if (peer := await admit(hello, answer, process)) and not board.closing:
                 framing.limit = MAX_FRAME_BYTES
                 write(b"{}")
                 await board.serve(peer, frames, write)
-        except (Fault, EvexError) as refusal:
+        except EvexError as refusal:
             log.info("connection refused", extra={"code": refusal.code})
             write(dump({"error": refusal.as_json()}))
         except (TimeoutError, StopAsyncIteration):
@@ -116,7 +115,7 @@ class Listener:
     ) -> tuple[Json, Json]:
         hello = handshake.check_hello(parse(intact(await anext(frames))))
         if not (key := self._holder_key if hello["config"] == handshake.HOLDER else self._host_key):
-            raise Fault("CAPABILITY_REQUIRED", "This service has no local path. Set EVEX_CAPABILITY to use it.")
+            raise EvexError("CAPABILITY_REQUIRED", "This service has no local path. Set EVEX_CAPABILITY to use it.")
         write(dump(challenge := handshake.challenge(key, hello)))
         handshake.check_answer(key, hello, challenge, answer := parse(intact(await anext(frames))))
         return hello, answer

@@ -6,8 +6,8 @@ import typer
 from evex.cli.client import Client
 from evex.cli.options import AsJson, Config
 from evex.cli.output import print_json
+from evex.core.errors import EvexError
 from mcp_bridge import Json
-from mcp_bridge.errors import Fault
 
 _SHORT_ID = 8
 _NOT_APPROVED = 2
@@ -24,7 +24,7 @@ def command(
 ) -> None:
     """Read and decide a request to send text to Manus. Exits 2 if you do not approve it."""
     if (revoke and not approval) or (repair_ledger and approval):
-        raise Fault("INVALID_ARGUMENTS", "--revoke takes an approval's id, and --repair-ledger takes none.")
+        raise EvexError("INVALID_ARGUMENTS", "--revoke takes an approval's id, and --repair-ledger takes none.")
     with Client(config) as client:
         if repair_ledger:
             _repair(client)
@@ -84,7 +84,9 @@ def _repair(client: Client) -> None:
 
 def _typed(question: str) -> list[str]:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise Fault("APPROVAL_TTY_REQUIRED", "Only a person at a terminal can decide. Ask the user to run this there.")
+        raise EvexError(
+            "APPROVAL_TTY_REQUIRED", "Only a person at a terminal can decide. Ask the user to run this there."
+        )
     try:
         return input(question).lower().split()
     except EOFError:

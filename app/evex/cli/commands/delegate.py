@@ -8,8 +8,8 @@ from evex.cli.client import Client
 from evex.cli.news import UNFINISHED, headline, print_turn, replies, with_whole_output
 from evex.cli.options import AsJson, Config
 from evex.cli.output import print_json, print_progress
+from evex.core.errors import EvexError
 from mcp_bridge import Json
-from mcp_bridge.errors import Fault
 from mcp_bridge.framing import MAX_FRAME_BYTES
 
 
@@ -62,13 +62,15 @@ def _read_prompt() -> str:
     if sys.stdin.isatty():
         print_progress("Type the task, then press Ctrl-D.")
     if len(typed := sys.stdin.buffer.read(MAX_FRAME_BYTES + 1)) > MAX_FRAME_BYTES:
-        raise Fault(
+        raise EvexError(
             "INVALID_ARGUMENTS", "The prompt is too long. Put the text in a file and name the file in the task."
         )
     try:
         return typed.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise Fault("INVALID_ARGUMENTS", f"Byte {error.start} of the prompt is not UTF-8. Save it as UTF-8.") from None
+        raise EvexError(
+            "INVALID_ARGUMENTS", f"Byte {error.start} of the prompt is not UTF-8. Save it as UTF-8."
+        ) from None
 
 
 def _follow(client: Client, turn: Json) -> Json:

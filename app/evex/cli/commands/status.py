@@ -6,8 +6,8 @@ from evex.cli.client import Client
 from evex.cli.news import headline
 from evex.cli.options import AsJson, Config
 from evex.cli.output import print_json, print_untrusted
+from evex.core.errors import EvexError
 from mcp_bridge import Json
-from mcp_bridge.errors import Fault
 
 _BOARDS_SHOWN = 5  # of each status, latest first
 
@@ -35,14 +35,14 @@ def command(
 def _children(client: Client) -> Json:
     try:
         return {"children": client.call("list_children")["children"]}
-    except Fault:  # this directory is in no project, or Missions are off
+    except EvexError:  # this directory is in no project, or Missions are off
         return {"children": []}
 
 
 def _boards(client: Client) -> Json:
     try:
         listed = [client.call("get_workboard", status=status)["workboards"] for status in ("active", "paused")]
-    except Fault:  # workboards are off
+    except EvexError:  # workboards are off
         return {"workboards": []}
     return {"workboards": [_board(client, summary) for summaries in listed for summary in summaries[:_BOARDS_SHOWN]]}
 
@@ -50,7 +50,7 @@ def _boards(client: Client) -> Json:
 def _board(client: Client, summary: Json) -> Json:
     try:
         board = client.call("get_workboard", workboard_id=summary["workboard_id"])
-    except Fault as fault:
+    except EvexError as fault:
         return {**summary, "items": [], "error": str(fault)}
     return {key: value for key, value in board.items() if key not in ("integrator_brief", "next_offset")}
 
