@@ -29,7 +29,8 @@ def _run(*argv: str | Path) -> None:
     # uv cannot see the Pythons that pyenv holds but has not activated.
     inactive = sorted(Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser().glob("versions/3.1[23]*/bin"))
     path = os.pathsep.join([*map(str, inactive), os.environ.get("PATH", os.defpath)])
-    done = subprocess.run(argv, env={**os.environ, "PATH": path}, capture_output=True, text=True)
+    # Not in the caller's directory, from which Python would import and uv would read its config.
+    done = subprocess.run(argv, cwd="/", env={**os.environ, "PATH": path}, capture_output=True, text=True)
     if done.returncode:
         raise EvexError(
             "INSTALL_FAILED",
