@@ -52,27 +52,27 @@ async def test_no_secret_reaches_a_command_line_a_model_or_another_party(
     holders = set()
     for argv, environment in shown_by(gateway.process):
         assert_no_secret(argv, "a command line")
-        if found := secrets_in(environment, openhands.api_key):
+        if found := secrets_in(environment):
             [token] = [secret for secret in found if secret.startswith("evx1_")]
             holders.add(agent := Capabilities([SECRET]).unsign(token).task_key)
             assert found <= {token, f"{MARKER}-{agent}"}
     assert holders == set(AGENTS)
     for argv, environment in shown_by(openhands._process):
-        assert but_hook_tokens(secrets_in(argv, openhands.api_key)) == set()
+        assert but_hook_tokens(secrets_in(argv)) == set()
         assert {one for one in secrets_in(environment) if not one.startswith("evx1_")} <= {DUMMY_KEY}
 
     go.touch()
     messages = await main.receives(4)
     assert sorted(message["kind"] for message in messages) == ["RECOVERY_WAKE", *["RESULT"] * 3]
-    assert_no_secret(json.dumps(messages), "the Main's conversation", openhands.api_key)
+    assert_no_secret(json.dumps(messages), "the Main's conversation")
     prompts = json.dumps([request.body for request in asked()])
     assert "HOME=" in prompts
-    assert_no_secret(prompts, "a prompt", openhands.api_key)
+    assert_no_secret(prompts, "a prompt")
     child = main.child_id("qa")
     record = json.dumps([await openhands.conversation(child), await openhands.events(child)])
-    assert but_hook_tokens(secrets_in(record, openhands.api_key)) <= {DUMMY_KEY}
+    assert but_hook_tokens(secrets_in(record)) <= {DUMMY_KEY}
     files = "".join(file.read_text(errors="replace") for file in gateway.workspace.rglob("*") if file.is_file())
-    assert but_hook_tokens(secrets_in(files, openhands.api_key)) == set()
+    assert but_hook_tokens(secrets_in(files)) == set()
 
 
 @pytest.fixture

@@ -142,7 +142,7 @@ async def test_cancelling_leaves_no_process_and_a_session_that_resumes(bridge, p
 async def test_probes_name_what_is_wrong(bridge, clis):
     agents = {**clis.agents, "claude": {"bin": clis.agents["claude"]["bin"]}}
     bridge.configure({**bridge.config, "agents": agents, "policy": {}})
-    codex, claude, gemini = (await bridge("list_agents"))["agents"]
+    codex, claude, gemini, _ = (await bridge("list_agents"))["agents"]
     assert (codex["usable"], codex["sandboxes"]) == (True, ["read-only", "workspace-write"])
     assert "0.177" in codex["version"]
     assert (claude["usable"], claude["auth"]) == (False, "unauthenticated")

@@ -88,7 +88,7 @@ class Gateway:
             self.process.terminate()
             self.process.wait()
         for where, text in {**pages, "the log": self.log.read_text()}.items():
-            assert_no_secret(text, where, self.openhands.api_key, "evx1_")
+            assert_no_secret(text, where, "evx1_")
 
     def pages(self):
         """The metrics, the dashboard's overview and the first pages that it links to."""

@@ -15,13 +15,17 @@ from evex.providers.openhands.log import is_prompt, text_of
 from tests.rigs import TOOLS, until
 from tests.rigs.clis import CLI_BIN, DUMMY_KEY, Clis
 from tests.rigs.dialects import CLI_DIALECTS
+from tests.rigs.leaks import MARKER
 
 
 class OpenHands(EmbeddedOpenHands):
     def __init__(self, home, model, **env):
         self.model = model
         self.clis = Clis(model, home).write_home()
-        super().__init__(TOOLS / "openhands/bin/python", home, {"CODEX_API_KEY": DUMMY_KEY, **env})
+        key = f"{MARKER}-of-openhands"
+        env = {"CODEX_API_KEY": DUMMY_KEY, "OH_SESSION_API_KEYS_0": key, **env}
+        super().__init__(TOOLS / "openhands/bin/python", home, env)
+        self.api_key = key
         self._http = httpx.Client(
             base_url=self.url,
             headers={"X-Session-API-Key": self.api_key},
