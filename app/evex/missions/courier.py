@@ -71,7 +71,7 @@ class Courier:
         if not letter.tried and await inbox.holds(child.main_id, letter.message):
             # Not a report: a turn that only repeats an old key has told its Main nothing, and is owed a wake.
             return await self.outbox.close(letter, "duplicate")
-        if letter.message.kind in _WITH_EVIDENCE and letter.checkout_state is None:
+        if letter.message.kind in _WITH_EVIDENCE and "evidence" not in letter.message.fields:
             letter = await self._inspector.with_evidence(letter)
             await self.outbox.update(letter)
         # One post at a time for each Main: several that are blocked would stall its whole server.

@@ -33,7 +33,7 @@ class Inspector:
     async def with_evidence(self, letter: Letter) -> Letter:
         child, message = letter.child, letter.message
         not_published = await self.secure(child)
-        state = await self.state(child)
+        state = await self.state(child) if message.kind == "RESULT" else None
         unfinished = message.fields.get("status") in {FAILED_TO_START, "canceled", *SUSPENDED}
         evidence = await self._worktrees.evidence(
             child.worktree,

@@ -27,7 +27,7 @@ class Letter(Model):
     child: Child
     message: Message
     accepted_at: float = Field(default_factory=time.time)
-    checkout_state: str | None = None  # a fingerprint, taken with the message's evidence
+    checkout_state: str | None = None  # a fingerprint, taken with a RESULT's evidence
     tried: bool = Field(False, exclude=True)  # a post went out and may have arrived, or may still
 
 
