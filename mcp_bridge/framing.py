@@ -97,7 +97,7 @@ class Framing:
         return dropped
 
     def _take(self, size: int, consumed: int) -> bytes | BadFrame:
-        frame, head, self._head = bytes(self._buffer[:size]), self._head, None
+        frame, head, self._head = bytes(memoryview(self._buffer)[:size]), self._head, None
         del self._buffer[:consumed]
         if head is None and size <= self.limit:
             return frame

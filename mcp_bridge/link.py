@@ -24,7 +24,9 @@ class Link:
         self._framing = Framing()
 
     def send(self, frame: bytes) -> None:
-        self.socket.sendall(frame + b"\n")
+        # A large frame is not copied for the sake of its newline.
+        for part in (frame, b"\n") if len(frame) > READ_BYTES else (frame + b"\n",):
+            self.socket.sendall(part)
 
     def receive(self) -> list[bytes | BadFrame]:
         """Wait for more bytes and return the frames that they complete."""

@@ -21,9 +21,13 @@ from tests.rigs.leaks import CAPABILITY, MARKER, assert_no_secret, secrets_in
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
 
 
-def shown_by(parent):
+def descendants(parent):
+    return set(psutil.Process(parent.pid).children(recursive=True))
+
+
+def shown_by(parent, but=frozenset()):
     """The command line and the environment of each descendant."""
-    for process in psutil.Process(parent.pid).children(recursive=True):
+    for process in descendants(parent) - but:
         with suppress(psutil.Error):
             yield " ".join(process.cmdline()), " ".join(process.environ().values())
 
@@ -38,6 +42,8 @@ async def test_no_secret_reaches_a_command_line_a_model_or_another_party(
     openhands, gateway_with_every_secret, tmp_path
 ):
     gateway, asked_before = gateway_with_every_secret, len(openhands.model.requests)
+    # Other tests leave ACP Mains on this server. EVEX did not start those, and they do inherit the server's keys.
+    of_other_tests = descendants(openhands._process)
     main = await gateway.main()
     go = tmp_path / "go"
     steps = wait_for(go), shell("env"), mcp("send_to_parent", message_key="k", summary="done")
@@ -57,7 +63,7 @@ async def test_no_secret_reaches_a_command_line_a_model_or_another_party(
             holders.add(agent := Capabilities([SECRET]).unsign(token).task_key)
             assert found <= {token, f"{MARKER}-{agent}"}
     assert holders == set(AGENTS)
-    for argv, environment in shown_by(openhands._process):
+    for argv, environment in shown_by(openhands._process, but=of_other_tests):
         assert but_hook_tokens(secrets_in(argv)) == set()
         assert {one for one in secrets_in(environment) if not one.startswith("evx1_")} <= {DUMMY_KEY}
 

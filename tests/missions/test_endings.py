@@ -152,9 +152,10 @@ async def test_server_restarts_and_the_run_limit(tmp_path):
             for main, log in zip(mains, logs, strict=True):
                 [wake] = await main.receives(1)
                 assert (wake["status"], "restarted" in wake["error"]) == ("error", True)
-                await main.resume("cut", "go on", REPORT)
+                await main.resume("cut", "go on", shell("env > env.log"), REPORT)
                 assert gist(await main.receives(2)) == [("cut", "RESULT"), ("cut", "error")]
                 assert log.read_text() == "ran\n"
+                assert openhands.api_key not in log.with_name("env.log").read_text()
 
 
 async def test_eight_native_children_inside_tools_stall_nothing_and_count_against_the_limit(openhands, tmp_path):

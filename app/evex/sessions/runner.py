@@ -103,7 +103,12 @@ class Runner:
         else:
             context = await context_for(self._store, turn, max_chars=room, may_resume=may_resume)
         started_at = turn.started_at or time.time()
-        await self._store.update(turn, status="running", started_at=started_at, continuity=context.continuity)
+        # Writes keep their order, so a local agent can start while this one is synced. A paid call waits for it.
+        noted = self._writes.start(
+            self._store.update(turn, status="running", started_at=started_at, continuity=context.continuity)
+        )
+        if request.clearance:
+            await asyncio.shield(noted)
         self._report.progress("started")
         job = Job(
             session_id=turn.session_id,

@@ -26,6 +26,7 @@ _SEALED = Path(__file__).with_name("sealed")
 _TIMEOUT_SEC = 900
 _MAX_BYTES = 64 * 2**20
 _OPTIONS = {
+    "checkout.workers": "0",  # one for each core, once there are many files
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
     "core.commitGraph": "false",  # a forged one could misreport history
