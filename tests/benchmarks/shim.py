@@ -93,4 +93,6 @@ async def added_time(bridge, shimmed, proxied, url, token):
             shim_ms, socket_ms, proxy_ms, http_ms = await in_turn(CALLS if chars < 1000 else 30, *map(timed, calls))
             measure = f"Shim: time added to a call of {chars:,} characters"
             yield Figure(measure, "ms", shim_ms - socket_ms, proxy_ms - http_ms, 0.1)
-            yield Figure("Shim: memory after those calls", "MB", resident_mb(shimmed.process.pid), target=16)
+            yield Figure(
+                f"Shim: memory after calls of {chars:,} characters", "MB", resident_mb(shimmed.process.pid), target=16
+            )

@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 from evex.core.errors import EvexError
 from evex.core.roles import HOOK_ACTION
 from evex.service import Service
+from evex.system.turnstile import Turnstile
 from evex.tools.caller import Caller
 from evex.tools.server import Context, mcp_server
 from evex.web.guards import Refusal, require_capability
@@ -22,6 +23,8 @@ class McpEndpoint:
 
     def __init__(self, service: Service) -> None:
         self._service = service
+        # A burst that all came in at once would take more memory and more time than one that takes turns.
+        self._turnstile = Turnstile(32, long_sec=0.25)
         self._manager = StreamableHTTPSessionManager(
             mcp_server(service.tools, _identify),
             stateless=True,
@@ -34,7 +37,8 @@ class McpEndpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[_CALLER] = await require_capability(self._service, HTTPConnection(scope))
-        await self._manager.handle_request(scope, receive, send)
+        async with self._turnstile.passage():
+            await self._manager.handle_request(scope, receive, send)
 
 
 async def _identify(context: Context) -> Caller:

@@ -7,10 +7,7 @@ import re
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from typing import TypeVar
-
-import httpx
 
 from evex.agents.manus.pace import Pace
 from evex.core.errors import EvexError, Unavailable
@@ -22,10 +19,8 @@ from evex.settings import Settings
 
 R = TypeVar("R", bound=Received)
 
-REQUEST_SEC = 30
 _GET_ATTEMPTS = 3
 _ID = re.compile(r"\b[A-Za-z0-9]{22}\b")
-_tls = cache(httpx.create_ssl_context)
 
 
 class Bounced(Unavailable):
@@ -85,17 +80,16 @@ class Api:
     async def _request(
         self, method: str, verb: str, shape: type[R], *, query: Json | None = None, body: Json | None = None
     ) -> R:
+        from evex.agents.manus import wire  # most daemons never call Manus, and need not hold its HTTP library
+
         key, pace = await asyncio.to_thread(read_key, self._settings), self._paces[verb]
-        try:
-            async with asyncio.timeout(REQUEST_SEC):
-                response, content = await self._exchange(method, verb, key, query, body)
-        except (httpx.RequestError, TimeoutError) as error:
+        answer = await wire.exchange(self._settings, method, verb, key, query, body)
+        if isinstance(answer, wire.NoAnswer):
             pace.back_off(self.account.poll_sec)
-            kind = Bounced if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else Unavailable
-            raise kind("MANUS_UNREACHABLE", f"Manus did not answer ({type(error).__name__}). Try later.") from None
-        status = response.status_code
+            kind = Bounced if answer.unsent else Unavailable
+            raise kind("MANUS_UNREACHABLE", f"Manus did not answer ({answer.cause}). Try later.")
+        status, retry_after, content = answer
         if status in (408, 429) or status >= 500:
-            retry_after = response.headers.get("retry-after", "")
             pace.back_off(self.account.poll_sec, float(retry_after) if retry_after.isdecimal() else 0)
             if status == 429:
                 raise Bounced("MANUS_RATE_LIMITED", "Manus is limiting the rate of requests. Try later.")
@@ -110,25 +104,6 @@ class Api:
             if reply.get("ok") is True:
                 return shape.model_validate(reply)
         raise Unavailable("MANUS_BAD_RESPONSE", f"The answer to {verb} is not in the documented form. Try later.")
-
-    async def _exchange(
-        self, method: str, verb: str, key: str, query: Json | None, body: Json | None
-    ) -> tuple[httpx.Response, bytes]:
-        # A connection of its own: a reused one can close under a POST, which would then be in doubt for nothing.
-        client = httpx.AsyncClient(
-            verify=await asyncio.to_thread(_tls),
-            timeout=httpx.Timeout(REQUEST_SEC, connect=10),
-            follow_redirects=False,
-            trust_env=not self.account.allow_development_base_url,  # a proxy would see the key in plain HTTP
-            headers={"x-manus-api-key": key, "accept-encoding": "identity"},
-        )
-        url, content = f"{self.account.endpoint}/v2/{verb}", bytearray()
-        async with client, client.stream(method, url, params=query, json=body) as response:
-            async for chunk in response.aiter_bytes():
-                content += chunk
-                if len(content) > self._settings.limits.max_output_bytes:
-                    raise EvexError("MANUS_RESPONSE_TOO_LARGE", "Manus's answer is over limits.maxOutputBytes.")
-        return response, bytes(content)
 
 
 def _parsed(content: bytes) -> Json:
