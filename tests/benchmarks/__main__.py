@@ -9,7 +9,8 @@ from tests.benchmarks.messages import messages, soak
 from tests.benchmarks.missions import missions
 from tests.benchmarks.scale import scale
 from tests.benchmarks.shim import shim
-from tests.benchmarks.turns import turns, workboards
+from tests.benchmarks.turns import turns
+from tests.benchmarks.workboard import workboards
 
 GROUPS = {group.__name__: group for group in (messages, missions, shim, turns, workboards, scale, soak)}
 

@@ -4,7 +4,6 @@ import subprocess
 
 from evex.demo.model import ScriptedModel
 from evex.demo.script import reply, script, wait_for
-from tests.benchmarks import workboard
 from tests.benchmarks.figures import Figure, in_turn, timed
 from tests.rigs.bridge import Bridge, eventually
 from tests.rigs.clis import Clis
@@ -45,12 +44,3 @@ async def turns(folder):
                 case = f"{agent}, {chars:,} characters each way"
                 yield Figure(f"`delegate_task`: {case}", "ms", tool_ms, direct_ms, 1.1)
                 yield Figure(f"`evex delegate`: {case}", "ms", command_ms, direct_ms)
-
-
-async def workboards(folder):
-    for writing in (False, True):
-        result = await workboard.measure(writing=writing, turn_sec=2.0)
-        measure = (
-            f"Workboard: 16 {'writing' if writing else 'read-only'} items, 8 at once, 2 s a turn, against the ideal"
-        )
-        yield Figure(measure, "s", result["sec"], result["ideal_sec"], 1.25)
