@@ -85,7 +85,11 @@ async def test_under_the_state_folder(disk, tmp_path, caplog):
     prompt = "x" * 20_000 + "hold"
     async with running(config, {"codex": echo}) as bridge:
         turn = await bridge("delegate_task", agent="codex", prompt=prompt, wait_sec=0)
-        await until(lambda: echo.jobs)
+
+        async def start_is_stored():
+            return (await bridge.local.sessions.store.turn(turn["session_id"], 0)).native_id
+
+        await until(start_is_stored)
         with full(disk):
             assert await bridge.refusal("delegate_task", agent="codex", prompt=prompt) == "STORAGE_FAILED"
             echo.release.set()
