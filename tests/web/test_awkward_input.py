@@ -132,7 +132,8 @@ def test_through_the_shim(capped):
         "update_workboard": board | {"action": "cancel_item", "item_key": "a"},
     }
     for name, arguments in valid.items():
-        assert name == "wait" or "error" not in host.call(name, **arguments)
+        # A refusal holds nothing but its error. A turn that has failed by now has one too, beside its other facts.
+        assert name == "wait" or host.call(name, **arguments).keys() != {"error"}
     faults = []
     for tool in host.request("tools/list")["result"]["tools"]:
         for frame in awkward_calls(tool, valid.get(tool["name"], {})):

@@ -104,7 +104,10 @@ async def test_on_a_laptop(page, bridge, clis, tmp_path):
     await page.get_by_role("button", name="Approve").click()
     await page.get_by_role("link", name="Launch").click()
     await expect(page.locator("#node-plan")).to_have_class("running")
-    plan, build = [await page.locator(f"#node-{key}").bounding_box() for key in ("plan", "build")]
+    # In one step, since a live update can replace the nodes between two.
+    plan, build = await page.evaluate(
+        "['plan', 'build'].map(key => document.getElementById(`node-${key}`).getBoundingClientRect().toJSON())"
+    )
     assert plan["x"] + plan["width"] < build["x"]
     for button, state in (("Pause", "ready"), ("Resume", "running"), ("Cancel", "canceled")):
         await page.get_by_role("button", name=button).click()
