@@ -1,18 +1,16 @@
 """Tells which Children's worktrees are still in use, with no daemon running."""
 
 import asyncio
-import sqlite3
-from contextlib import aclosing, closing
+from contextlib import aclosing
 from pathlib import Path
 
-from evex.core.ports import Sighting
 from evex.missions.roster import Roster
 from evex.missions.spool import Spool
 from evex.providers.local import records
 from evex.providers.openhands.provider import OpenHands
 from evex.service.keys import open_control, openhands_client
 from evex.settings import Settings
-from evex.system.database import FILE_NAME
+from evex.system.database import read_without_daemon
 
 
 async def unfinished_worktrees(settings: Settings) -> set[Path]:
@@ -20,7 +18,7 @@ async def unfinished_worktrees(settings: Settings) -> set[Path]:
     control, authority = open_control(lambda: settings)
     roster = Roster(control)
     known = {child_id for main_id in await roster.main_ids() for child_id in await roster.ids_of(main_id)}
-    seen = await asyncio.to_thread(_local_sightings, settings.state_dir / FILE_NAME)
+    seen = await asyncio.to_thread(read_without_daemon, settings.state_dir, lambda db: records.sightings(db, None))
     if client := openhands_client(settings):
         async with aclosing(client):
             seen += await OpenHands(client, lambda: settings).survey()
@@ -28,10 +26,3 @@ async def unfinished_worktrees(settings: Settings) -> set[Path]:
     owed = {child_id for name in ("orders", "outbox") for child_id in await Spool(control, name).child_ids()}
     unfinished = (known | {sighting.child.id for sighting in seen}) - over | owed
     return {settings.workspace_root / "delivery" / f"child-{child_id}" for child_id in unfinished}
-
-
-def _local_sightings(database: Path) -> list[Sighting]:
-    if not database.exists():
-        return []
-    with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as db:
-        return records.sightings(db, None)

@@ -109,6 +109,15 @@ class Database:
             db.executescript(f"BEGIN; CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY); {steps}")
 
 
+def read_without_daemon(state_dir: Path, query: Callable[[Connection], list[T]]) -> list[T]:
+    """For commands that only look, whether or not a daemon owns the database. With none there is nothing. Blocks."""
+    if not (file := state_dir / FILE_NAME).exists():
+        return []
+    with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as db:
+        db.row_factory = sqlite3.Row
+        return query(db)
+
+
 def _own(folder: Path) -> FileIO:
     deadline = time.monotonic() + TAKEOVER_SEC
     while (lock := try_lock(folder / f"{FILE_NAME}.lock")) is None:

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from evex.core.model import Json
 from evex.core.sizes import to_json
 from evex.core.workboards.board import SCHEMA_VERSION, Board
 from evex.core.workboards.states import BoardStatus
-from evex.system.database import FILE_NAME, Connection, Database
+from evex.system.database import FILE_NAME, Connection, Database, read_without_daemon
 from evex.system.events import Events
 from evex.workboards import views
 
@@ -78,13 +78,11 @@ class BoardStore:
 
 def open_boards(state_dir: Path) -> dict[str, Board | None]:
     """The active and paused boards by id, with None for one that cannot be read. This needs no daemon, and blocks."""
-    if not (file := state_dir / FILE_NAME).exists():
-        return {}
+    query = "SELECT * FROM workboards WHERE status IN ('active', 'paused')"
     try:
-        with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as db:
-            db.row_factory = sqlite3.Row
-            rows = db.execute("SELECT * FROM workboards WHERE status IN ('active', 'paused')").fetchall()
+        rows = read_without_daemon(state_dir, lambda db: db.execute(query).fetchall())
     except sqlite3.DatabaseError as error:
+        file = state_dir / FILE_NAME
         raise EvexError("STORAGE_FAILED", f"Cannot read the boards in {file}: {error}. Run `evex doctor`.") from None
     boards: dict[str, Board | None] = dict.fromkeys(row["id"] for row in rows)
     for row in rows:
