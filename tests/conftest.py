@@ -6,7 +6,13 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.rigs.clis", "tests.rigs.openhands", "tests.rigs.bridge", "tests.rigs.hangs"]
+pytest_plugins = [
+    "tests.rigs.clis",
+    "tests.rigs.openhands",
+    "tests.rigs.bridge",
+    "tests.rigs.hangs",
+    "tests.rigs.projects",
+]
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from evex.service.workboards import Planning
 from evex.settings import Settings
 from evex.tools.caller import Call
 from evex.tools.table import ToolTable
+from evex.worktrees import Worktrees
 
 ACCEPTED = "VERDICT: ACCEPTED\nIt meets every criterion that was set."
 
@@ -70,7 +71,7 @@ class Boards:
     async def running(self):
         self.settings = Settings.model_validate(self.config)
         self.local = Local(lambda: self.settings, {name: StandIn(name, self) for name in ("codex", "claude")})
-        self.planning = Planning(lambda: self.settings, self.local)
+        self.planning = Planning(lambda: self.settings, self.local, Worktrees(lambda: self.settings))
         self._table = ToolTable([*self.local.tools, *self.planning.tools], lambda: self.settings)
         self.host = Host(cwd=self.project)
         async with self.local.running(), self.planning.running():

@@ -86,11 +86,12 @@ class Echo:
         return "waiting" if job.prompt == "ask" else "completed"
 
 
-def processes_in(folder):
+def processes_in(folder, name=None):
     """The live processes that work in a folder, which is how a test finds those that it caused."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.pid != os.getpid() and Path(process.cwd()).is_relative_to(folder):
+            is_named = name in (None, process.name())
+            if process.pid != os.getpid() and is_named and Path(process.cwd()).is_relative_to(folder):
                 found.append(process)
     return found

@@ -41,7 +41,7 @@ async def test_work_lands_in_order_and_the_users_checkout_is_left_alone(rig):
     write(rig.project, {"README.md": "unsaved"})
     rig.act = writing(rig, a=[{"a.txt": "from a\n"}], b=[{"b.txt": "from b\n"}])
     await rig.create(writer("a"), writer("b", depends_on=["a"]), item("c", depends_on=["b"]), checks=["sound"])
-    assert len(await unfinished_worktrees(rig.settings)) > 2
+    assert len(await unfinished_worktrees(rig.settings, [])) > 2
 
     board = await rig.run()
 
@@ -58,7 +58,7 @@ async def test_work_lands_in_order_and_the_users_checkout_is_left_alone(rig):
     assert "sound: exit code 0" in review.job.prompt
     detail = (await rig.get(item_key="b"))["item"]
     assert git(rig.project, "rev-parse", f"{detail['merged_as']}^2") == detail["review"]["commit"]
-    assert await unfinished_worktrees(rig.settings) == set()
+    assert await unfinished_worktrees(rig.settings, []) == set()
 
 
 async def test_only_the_reviewed_commit_lands(rig):

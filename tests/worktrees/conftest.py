@@ -34,6 +34,23 @@ class Place:
             name, **{"repository": str(self.sample.origin), "branch": None, "head_sha": None} | more
         )
 
+    async def deliver(self, worktree, *checks, **more):
+        """Commit and publish as at the end of a turn. Returns the evidence."""
+        await self.worktrees.commit(worktree, "Do the work")
+        evidence = await self.evidence(worktree, checks=checks, **more)
+        assert await self.worktrees.publish(worktree, evidence.head_sha) is None
+        return evidence
+
+    async def run(self, worktree, command, **check):
+        """What a shell command prints as a check."""
+        self.config["checks"] = {"it": {"command": ["sh", "-c", command], **check}}
+        [result] = (await self.evidence(worktree, checks=["it"])).checks
+        assert not result.could_not_run, result
+        return result.output
+
+    def configure(self, folder=None, **entry):
+        self.config["projects"] = {str(folder or self.sample.origin): entry}
+
     async def evidence(self, worktree, **more):
         return await self.worktrees.evidence(worktree, **{"read_only": False, "allowed_paths": (), "checks": ()} | more)
 

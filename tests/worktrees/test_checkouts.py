@@ -133,7 +133,7 @@ async def test_a_retry_completes_after_a_crash_at_any_step(place, monkeypatch, w
     assert not list(place.root.glob("delivery/scratch-*"))
 
 
-async def test_restore_undoes_a_switch_in_at_most_ten_processes(place, monkeypatch):
+async def test_restore_undoes_a_switch_in_at_most_eleven_processes(place, monkeypatch):
     commit(place.sample.origin, {"later": "1"})
     git(place.sample.mirror, "fetch", "origin")
     started, run = [], process.run
@@ -145,7 +145,7 @@ async def test_restore_undoes_a_switch_in_at_most_ten_processes(place, monkeypat
 
     assert git(worktree.path, "status", "--short", "--branch") == "## work/child"
     assert not (worktree.path / "later").exists()
-    assert len(started) <= 10
+    assert len(started) <= 11
 
     git(worktree.path, "reset", "--hard", "origin/main")
     await place.worktrees.restore(worktree)

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import shutil
 import socket
@@ -9,7 +10,9 @@ import pytest
 
 from evex.core.errors import EvexError, Unavailable
 from evex.core.worktrees import CheckRun
-from tests.rigs.repos import write
+from tests.rigs import until
+from tests.rigs.indexes import Server
+from tests.rigs.repos import commit, write
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
@@ -19,24 +22,24 @@ async def run(place, worktree, **checks):
     return {check.name: check for check in (await place.evidence(worktree, checks=list(checks))).checks}
 
 
-async def test_checks_see_the_work_and_leave_no_trace(place):
+async def test_checks_see_the_commit_and_leave_no_trace(place):
     worktree = await place.prepare()
+    commit(worktree.path, {"new": "committed"})
     write(worktree.path, {"new": "uncommitted", "deps.log": "ignored"})
     before = await place.worktrees.fingerprint(worktree)
 
     results = await run(
         place,
         worktree,
-        build="cat new deps.log > built && rm README.md && git status --short && pwd",
+        build="cat new > built && rm README.md && git status --short --ignored",
         test="cat built; echo ' broken' >&2; exit 3",
         missing=["no-such-program"],
     )
 
-    assert (results["build"].passed, results["build"].output) == (
-        True,
-        f" D README.md\n?? built\n?? new\n{worktree.path}\n",
-    )
-    assert (results["test"].exit_code, results["test"].output) == (3, "uncommittedignored broken\n")
+    assert (results["build"].passed, results["build"].output) == (True, " D README.md\n?? built\n")
+    assert (results["test"].exit_code, results["test"].output) == (3, "committed broken\n")
+    assert results["test"].could_not_run is None
+    assert "not found" in results["missing"].could_not_run
     assert not results["missing"].passed
     assert "no-such-program" in results["missing"].output
     assert await place.worktrees.fingerprint(worktree) == before
@@ -107,18 +110,19 @@ async def test_a_runner_is_given_the_command_and_a_copy(place):
 
 async def test_unknown_checks_and_a_missing_sandbox_are_refused(place, monkeypatch, tmp_path):
     place.config["checks"] = {"test": ["true"]}
-    await place.worktrees.require_checks(["test"], sandboxed=True)
-    with pytest.raises(EvexError, match="The config has: test"):
-        await place.worktrees.require_checks(["rm -rf"], sandboxed=False)
+    await place.worktrees.require_checks(place.sample.origin, ["test"])
+    with pytest.raises(EvexError, match="This project has: test"):
+        await place.prepare(checks=["rm -rf"])
+    assert not list(place.root.glob("delivery/*"))
 
     worktree = await place.prepare()
     for program in ("git", "cp", "true"):
         os.symlink(shutil.which(program), tmp_path / program)
     monkeypatch.setenv("PATH", str(tmp_path))
-    await place.worktrees.require_checks(["test"], sandboxed=False)
     with pytest.raises(EvexError, match="SANDBOX_UNAVAILABLE"):
-        await place.worktrees.require_checks(["test"], sandboxed=True)
-    assert not (await place.evidence(worktree, checks=["test"])).checks[0].passed
+        await place.worktrees.require_checks(place.sample.origin, ["test"])
+    [result] = (await place.evidence(worktree, checks=["test"])).checks
+    assert (result.passed, result.could_not_run[:19]) == (False, "SANDBOX_UNAVAILABLE")
 
 
 async def test_a_server_that_is_away_is_not_a_failed_check(place):
@@ -128,3 +132,71 @@ async def test_a_server_that_is_away_is_not_a_failed_check(place):
     place.config["checks"] = {"test": ["true"]}
     with pytest.raises(Unavailable):
         await place.evidence(await place.prepare(), checks=["test"], runner=runner)
+
+
+async def test_files_that_come_and_go_in_the_worktree_fail_no_check(place):
+    worktree = await place.prepare()
+    commit(worktree.path, {f"src/{number % 80}/{number}": "" for number in range(2000)})
+    churn = "while :; do for f in .bashrc .zshrc .profile; do : > $f; chmod 444 $f; done; rm -f .*rc .profile; done"
+    with subprocess.Popen(["sh", "-c", churn], cwd=worktree.path) as placeholders:
+        try:
+            results = [(await run(place, worktree, ok=["true"]))["ok"] for _ in range(4)]
+        finally:
+            placeholders.kill()
+
+    assert [(result.passed, result.could_not_run) for result in results] == [(True, None)] * 4
+
+
+async def test_a_check_has_the_users_copied_files_as_they_were_and_no_other_ignored_file(place):
+    user = place.sample.origin
+    commit(
+        user,
+        {".gitignore": ".env\n*.log\nlocal/\n", ".worktreeinclude": "\ufeff# mine\r\nlocal/\r\n!*.tmp\r\nplain\r\n"},
+    )
+    write(user, {".env": "users ", "local/a.json": "included", "other.log": "", "plain": "not ignored"})
+    worktree = await place.prepare_by_path()
+    assert {path.name for path in worktree.path.glob("*")} & {"local", "other.log", "plain"} == {"local"}
+    write(worktree.path, {".env": "childs", "own.log": ""})
+    write(user, {".env": "later"})
+
+    assert (
+        await place.run(worktree, "cat .env local/a.json; echo spoiled > .env; ls *.log 2> /dev/null; true")
+        == "users included"
+    )
+    assert await place.run(worktree, "cat .env") == "users "
+    assert (await place.evidence(worktree)).left_out == ("ignored: .env", "ignored: own.log")
+
+
+async def test_checks_and_setups_take_turns(place):
+    running, most = set(), 0
+
+    async def runner(argv, cwd, timeout_sec):
+        nonlocal most
+        running.add(cwd)
+        most = max(most, len(running))
+        await until(lambda: most >= 2)
+        await asyncio.sleep(0.05)  # room for a third to come in, if it could
+        running.remove(cwd)
+        return CheckRun(0, "")
+
+    place.config |= {"checks": {"test": ["true"]}, "limits": {"maxConcurrentChecks": 2}}
+    place.configure("acme/app", setup=[["true"]])
+    worktrees, made = place.worktrees, [await place.prepare(f"c{number}") for number in range(6)]
+    heads = [commit(worktree.path, {"package.json": worktree.branch}) for worktree in made]
+
+    done = await asyncio.gather(*(worktrees.check(*each, ["test"], runner) for each in zip(made, heads, strict=True)))
+
+    assert (most, [checked.results[0].passed for checked in done]) == (2, [True] * 6)
+
+
+async def test_checks_have_their_own_loopback_and_the_hosts_that_the_project_grants(place):
+    serve = "import socket, time; s = socket.create_server(('127.0.0.1', 8123)); time.sleep(0.5); print('served')"
+    place.config["checks"] = {"serve": [os.path.realpath(sys.executable), "-c", serve]}
+    worktrees = [await place.prepare(name) for name in "ab"]
+    both = await asyncio.gather(*(place.evidence(worktree, checks=["serve"]) for worktree in worktrees))
+    assert [evidence.checks[0].output for evidence in both] == ["served\n"] * 2
+
+    with Server() as server:
+        place.configure("acme/app", network=["localhost"])
+        fetch = f"curl -s localhost:{server.port}/named; curl -s {server.url}/other"
+        assert (await place.run(worktrees[0], fetch), server.paths) == ("reached", ["/named"])

@@ -23,7 +23,7 @@ async def test_only_what_is_finished_clean_and_merged_or_pushed_goes(place):
     write(place.root / "delivery", {"stranger/notes": "", "scratch-crashed/file": "", "scratch-busy/file": ""})
     os.utime(place.sample.mirror / "worktrees/idle/evex-worktree.json", (0, 0))
 
-    async def unfinished():
+    async def unfinished(present):
         return {made["busy"].path}
 
     listed = await clean(place.settings(), unfinished, apply=False)

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shutil
@@ -7,6 +8,7 @@ import pytest
 
 from evex.core.worktrees import MAX_EVIDENCE_CHARS
 from evex.demo.script import script, shell
+from evex.worktrees.clean import clean
 from tests.rigs import until
 from tests.rigs.local import running
 from tests.rigs.repos import commit, git, make_repository, write
@@ -22,6 +24,7 @@ async def test_a_writer_that_changed_nothing_shows_as_that(place):
     assert (await place.evidence(worktree)).model_dump(exclude_defaults=True) == {
         "base_sha": place.sample.head,
         "head_sha": place.sample.head,
+        "left_out": ("ignored: ignored.log",),
     }
 
 
@@ -126,3 +129,78 @@ async def test_what_a_sandbox_puts_in_the_worktree_during_a_command_is_not_work(
     assert not (worktree.path / ".gemini").exists()
     assert (set(during[0].changed_files), during[0].dirty) == (work, False)
     assert during == (await place.evidence(worktree), await place.worktrees.fingerprint(worktree))
+
+
+@pytest.mark.slow
+async def test_an_ignored_source_file_fails_the_check_is_named_and_keeps_its_worktree(place):
+    commit(place.sample.origin, {".gitignore": "lib/\nbuild/\n*.pyc\ntarget\n"})
+    worktree = await place.prepare_by_path()
+    by_products = {"a.pyc": "", "target/CACHEDIR.TAG": "", "target/debug/a": ""}
+    write(worktree.path, {"src/lib/util.sh": "true", "run.sh": ". src/lib/util.sh", **by_products})
+    write(worktree.path, {f"build/{number}": "" for number in range(50)})
+    place.config["checks"] = {"run": ["sh", "run.sh"]}
+
+    evidence = await place.deliver(worktree, "run")
+
+    assert not evidence.checks[0].passed
+    assert evidence.left_out == ("ignored: build/", "ignored: src/lib/util.sh")
+    git(place.sample.origin, "merge", worktree.branch)
+    [finding] = await clean(place.settings(), lambda present: asyncio.sleep(0, ()), apply=True)
+    assert finding.kept_because == "no commit has build/, src/lib/util.sh"
+
+
+@pytest.mark.parametrize(
+    ("act", "violation"),
+    [
+        ("git merge other", "unfinished merge: conflicts remain in README.md"),
+        ("git merge other; git add -A", "unfinished merge: conflicts remain in README.md"),
+        ("git merge --squash other; git add -A", "unfinished merge: conflicts remain in README.md"),
+        ("git cherry-pick other", "unfinished merge: conflicts remain in README.md"),
+        (
+            "git rm -q README.md; git commit -qm Drop; git merge other",
+            "unfinished merge: conflicts remain in README.md",
+        ),
+        ("echo 3 > README.md; git stash; echo 4 > README.md; git commit -am 4; git stash pop", "unfinished merge"),
+        ("git rebase other", "unfinished rebase"),
+        ("git rebase --apply other", "unfinished rebase"),
+    ],
+)
+async def test_an_unfinished_merge_or_rebase_is_not_committed(place, act, violation):
+    worktree = await place.prepare()
+    git(worktree.path, "checkout", "-b", "other")
+    commit(worktree.path, {"README.md": "1\n"})
+    git(worktree.path, "checkout", worktree.branch)
+    commit(worktree.path, {"README.md": "2\n"})
+    subprocess.run(act, shell=True, cwd=worktree.path, capture_output=True)
+    before = git(worktree.mirror, "rev-parse", worktree.branch)
+
+    await place.worktrees.commit(worktree, "Done")
+
+    assert git(worktree.mirror, "rev-parse", worktree.branch) == before
+    assert (await place.evidence(worktree)).violations[0].startswith(violation)
+
+
+async def test_a_resolved_merge_is_concluded_and_markers_outside_one_are_content(place):
+    worktree, markers = await place.prepare(), "<<<<<<< a\n=======\n>>>>>>> b\n"
+    git(worktree.path, "checkout", "-b", "other")
+    other = commit(worktree.path, {"a": "1"})
+    git(worktree.path, "checkout", worktree.branch)
+    git(worktree.path, "merge", "--no-ff", "--no-commit", "other")
+    await place.worktrees.commit(worktree, "Merge")
+    write(worktree.path, {"sample.txt": markers})
+
+    assert not (await place.deliver(worktree)).dirty
+    assert git(worktree.path, "rev-parse", "HEAD~^2") == other
+
+
+async def test_the_message_says_why_the_users_branch_does_not_hold_the_head(place):
+    worktree = await place.prepare_by_path()
+    first = commit(worktree.path, {"a": "1"})
+    commit(worktree.path, {"a": "2"})
+    assert await place.worktrees.publish(worktree, first) is None
+    assert git(place.sample.origin, "rev-parse", worktree.branch) == first
+
+    await place.worktrees.publish(worktree)
+    assert "has later commits" in await place.worktrees.publish(worktree, first)
+    git(worktree.path, "checkout", "--detach")
+    assert "has left evex/child" in await place.worktrees.publish(worktree, commit(worktree.path, {"a": "3"}))

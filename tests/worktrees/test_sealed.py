@@ -32,10 +32,11 @@ KEYS = [
     "merge.x.driver",
     "filter.x.clean",
     "filter.x.smudge",
+    "filter.lfs.process",
     "remote.origin.uploadpack",
     "uploadpack.packObjectsHook",
 ]
-ATTRIBUTES = "* filter=x diff=x merge=x\n"
+ATTRIBUTES = "* diff=x merge=x\n*.bin filter=lfs\n*.py filter=x\n"
 
 
 @pytest.fixture
@@ -69,7 +70,9 @@ async def test_nothing_in_a_mirror_a_submodule_or_the_users_repository_runs(plac
     for git_dir in (first.mirror, submodule / ".git", *([origin / ".git"] if first.from_path else [])):
         plant(git_dir)
     for checkout in (origin, submodule, first.path):
-        write(checkout, {"README.md": "# Elpmas\n"})  # the same size, so git has to read it
+        write(
+            checkout, {"README.md": "# Elpmas\n", "src/app.py": "print('olleh')\n", "a.bin": "1"}
+        )  # the same size, so git has to read it
 
     second = await getattr(place, way)("second", head_sha=head)
     await place.worktrees.restore(second)
@@ -82,7 +85,7 @@ async def test_nothing_in_a_mirror_a_submodule_or_the_users_repository_runs(plac
     if first.from_path:
         write(second.path, {"README.md": "# Other\n"})
         await place.worktrees.commit(second, "Edit too")
-        integration = Integration(place.settings, second)
+        integration = Integration(place.settings, place.worktrees, second)
         await integration.writing_checkout("first", first.branch, (await place.evidence(second)).head_sha, "Edit")
         assert "<<<<<<<" in (first.path / "README.md").read_text()
     else:

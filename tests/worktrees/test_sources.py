@@ -114,7 +114,8 @@ async def test_refusals(place):
     for checkout, message in [
         ({"repository": str(roots / "link")}, "REPOSITORY_NOT_ALLOWED"),
         ({"repository": str(roots / "forged")}, "REPOSITORY_NOT_ALLOWED"),
-        ({"repository": str(place.sample.origin / "src")}, "Name the top of its repository"),
+        ({"repository": str(place.sample.origin / "README.md")}, "NOT_A_REPOSITORY"),
+        ({"repository": str(roots)}, "NOT_A_REPOSITORY"),
         ({"repository": str(roots / "empty")}, "has no commits"),
         ({"branch": "main"}, "BRANCH_IN_USE"),
         ({"branch": "typo", "read_only": True}, "BRANCH_MISSING"),

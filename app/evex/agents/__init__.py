@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from evex.agents.claude import Claude
+from evex.agents.cli import Cli
 from evex.agents.codex import Codex
 from evex.agents.gemini import Gemini
 from evex.agents.manus import Manus
@@ -37,6 +38,11 @@ class Agents:
 
     def is_remote(self, name: str) -> bool:
         return self._backends.get(name) is self.manus
+
+    def can_mount(self, name: str) -> bool:
+        """Whether its turns see an `Environment`'s overlays."""
+        backend = self._backends.get(name)
+        return isinstance(backend, Cli) and backend.has_shell
 
     def get(self, name: str, *, remote: bool = False) -> Backend:
         """`remote` says that the caller can deal with an agent that has no files and needs approvals."""

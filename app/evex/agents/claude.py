@@ -8,15 +8,15 @@ import sys
 from pathlib import Path
 
 from evex.agents.cli import MCP_NAME, MCP_TOKEN_VARIABLE, Cli, GiveUp, Launch, Reader, common_arguments, http_server
-from evex.agents.confinement import AGENT_CONFIGS, SHELL_READS_OUTSIDE, secret_paths
+from evex.agents.confinement import AGENT_CONFIGS, SHELL_READS_OUTSIDE, allowed_hosts, secret_paths
 from evex.core.backend import Auth, Job
 from evex.core.errors import EvexError
 from evex.core.model import Json
 from evex.core.sandbox import Sandbox
 
 _FLAGS: dict[Sandbox, tuple[str, ...]] = {
-    "read-only": ("--restricted", "--tools=Read,Glob,Grep", "--permission-mode=dontAsk"),
-    "workspace-write": ("--restricted", "--tools=Read,Glob,Grep,Edit,Write,Bash", "--permission-mode=acceptEdits"),
+    "read-only": ("--restricted", "--permission-mode=dontAsk"),
+    "workspace-write": ("--restricted", "--permission-mode=acceptEdits"),
     "full-access": ("--setting-sources=", "--permission-mode=bypassPermissions"),
 }
 # It retries any HTTP error for three minutes. That is right for an outage, but not for these. A login that can be
@@ -69,7 +69,7 @@ class Claude(Cli):
     key_variable = "ANTHROPIC_API_KEY"
     own_variables = ("CLAUDE_CONFIG_DIR", _LOGIN_VARIABLE)
     limits = (
-        "Under read-only it has no shell.",
+        "Under read-only it has a shell only in a worktree of EVEX's.",
         SHELL_READS_OUTSIDE,
     )
     reader = _Reader
@@ -78,8 +78,12 @@ class Claude(Cli):
         if url := launch.agent.provider.base_url:
             launch.env["ANTHROPIC_BASE_URL"] = url
         arguments = ["--print", "--output-format=stream-json", "--verbose", "--strict-mcp-config", *_FLAGS[job.sandbox]]
-        allowed = ["Bash"] if job.sandbox == "workspace-write" else []
+        allowed = ["Bash"] if _has_sandboxed_shell(job, launch) else []
+        if job.environment:
+            launch.env["CLAUDE_ENV_FILE"] = str(job.environment.script)  # it runs before each command
         if job.sandbox != "full-access":
+            edits = ["Edit", "Write"] if job.sandbox == "workspace-write" else []
+            arguments.append(f"--tools={','.join(['Read', 'Glob', 'Grep', *edits, *allowed])}")
             arguments.append(f"--settings={json.dumps(self._confinement(job, launch))}")
         if job.mcp:
             arguments.append(f"--mcp-config={json.dumps({'mcpServers': http_server(job.mcp.url)})}")
@@ -94,17 +98,25 @@ class Claude(Cli):
         secrets = secret_paths(launch.settings)
         configs = [job.cwd / name for name in AGENT_CONFIGS]
         denied = [*_rules("Read", secrets), *_rules("Edit", [*secrets, *configs])]
-        if job.sandbox == "read-only":
+        if not _has_sandboxed_shell(job, launch):
             return {"permissions": {"deny": denied}}
+        environment = job.environment
+        writable, out_of_sight = (environment.writable, environment.hidden) if environment else ((), ())
+        if environment and job.sandbox == "read-only":
+            # Its sandbox opens the working directory and the repository's git directory unless told otherwise.
+            configs += [environment.mirror, *([] if environment.top in writable else [job.cwd])]
+        files = {"denyRead": [*secrets, *out_of_sight], "denyWrite": configs, "allowWrite": writable}
         hidden = (self.key_variable, _LOGIN_VARIABLE, MCP_TOKEN_VARIABLE)
         sandbox = {
             "enabled": True,
             "failIfUnavailable": True,
             "allowUnsandboxedCommands": False,
             "autoAllowBashIfSandboxed": True,
-            "filesystem": {"denyRead": list(map(str, secrets)), "denyWrite": list(map(str, configs))},
+            "filesystem": {rule: list(map(str, paths)) for rule, paths in files.items()},
             "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in hidden]},
         }
+        if environment:
+            sandbox["network"] = {"allowedDomains": allowed_hosts(environment.network), "allowLocalBinding": True}
         return {"permissions": {"deny": denied}, "sandbox": sandbox}
 
     async def auth(self, launch: Launch) -> Auth:
@@ -116,14 +128,24 @@ class Claude(Cli):
             reason = "it has no sandbox on Windows" if sandbox == "workspace-write" else None
         elif sandbox == "full-access" and os.geteuid() == 0:
             reason = "it refuses full access as root"
-        elif sandbox == "workspace-write" and sys.platform == "linux":
-            missing = [tool for tool in ("bwrap", "socat") if not shutil.which(tool, path=launch.env["PATH"])]
-            reason = f"its sandbox needs {' and '.join(missing)} to be installed" if missing else None
+        elif sandbox == "workspace-write" and (missing := _missing_for_sandbox(launch)):
+            reason = f"its sandbox needs {' and '.join(missing)} to be installed"
         if reason is None:
             return None
         return EvexError(
             "SANDBOX_UNAVAILABLE", f"claude cannot run as {sandbox}: {reason}. Use another level or agent."
         )
+
+
+def _missing_for_sandbox(launch: Launch) -> list[str]:
+    needed = ("bwrap", "socat") if sys.platform == "linux" else ()
+    return [tool for tool in needed if not shutil.which(tool, path=launch.env["PATH"])]
+
+
+def _has_sandboxed_shell(job: Job, launch: Launch) -> bool:
+    if job.sandbox == "read-only":
+        return bool(job.environment) and not _missing_for_sandbox(launch)
+    return job.sandbox == "workspace-write"
 
 
 def _rules(tool: str, paths: list[Path]) -> list[str]:

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import ClassVar, Literal, cast, get_args
 
 from evex.agents import confinement
@@ -16,10 +17,11 @@ from evex.agents.failures import failure, killed
 from evex.core.backend import Auth, Counts, Health, Job, Report, ResumeFailed
 from evex.core.errors import EvexError
 from evex.core.model import Json
-from evex.core.sandbox import Sandbox
+from evex.core.sandbox import Environment, Sandbox
 from evex.settings import CurrentSettings, Settings
 from evex.settings.local import CliAgent
 from evex.system import process
+from evex.system.sandbox import with_overlays
 
 MCP_NAME = "evex"
 MCP_TOKEN_VARIABLE = "EVEX_MCP_TOKEN"
@@ -41,6 +43,7 @@ class Launch:
     env: dict[str, str] = field(repr=False)
     key: str | None = field(repr=False)
     cwd: Path
+    prefix: list[str] = field(default_factory=list)  # what starts the program
     cleanup: ExitStack = field(default_factory=ExitStack)
 
     async def ask(self, *arguments: str) -> process.Completed:
@@ -117,6 +120,7 @@ class Cli(ABC):
     limits: ClassVar[tuple[str, ...]]
     reader: ClassVar[type[Reader]]
     max_prompt_chars = 2_000_000
+    has_shell = True  # below full-access
 
     def __init__(self, settings: CurrentSettings) -> None:
         self._settings = settings
@@ -178,7 +182,7 @@ class Cli(ABC):
         prompt = f" {job.prompt}" if job.prompt.startswith("/") else job.prompt  # else it would run as a command
         try:
             code = report.exit_code = await process.stream(
-                [launch.program, *arguments],
+                [*launch.prefix, launch.program, *arguments],
                 env=launch.env,
                 cwd=launch.cwd,
                 stdin=prompt.encode(errors="replace"),
@@ -212,6 +216,8 @@ class Cli(ABC):
         with launch.cleanup:
             if job.sandbox == "workspace-write":
                 launch.cleanup.enter_context(confinement.placeholders_removed(job.cwd))
+            if job.environment and self.has_shell:
+                _enter(job.environment, launch)
             arguments = self.arguments(job, launch)
             if any("\0" in argument for argument in arguments):
                 raise EvexError("INVALID_ARGUMENTS", "The model's name or extraArgs holds a NUL character. Remove it.")
@@ -245,6 +251,12 @@ class Cli(ABC):
 
     def _cannot_start(self, error: OSError) -> EvexError:
         return EvexError("AGENT_NOT_INSTALLED", f"Cannot start {self.name}: {error}. Check agents.{self.name}.bin.")
+
+
+def _enter(environment: Environment, launch: Launch) -> None:
+    """The CLI keeps its own PATH, on which it finds `node`. Each gives the variables to its shell in its own way."""
+    folder = TemporaryDirectory(dir=environment.scratch, ignore_cleanup_errors=True)
+    launch.prefix = with_overlays(environment.overlays, Path(launch.cleanup.enter_context(folder)), launch.cwd)
 
 
 def common_arguments(job: Job, launch: Launch) -> list[str]:

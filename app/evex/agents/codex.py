@@ -12,6 +12,7 @@ from evex.agents.cli import MCP_NAME, MCP_TIMEOUT_SEC, MCP_TOKEN_VARIABLE, Cli, 
 from evex.agents.confinement import (
     AGENT_CONFIGS,
     SHELL_READS_OUTSIDE,
+    allowed_hosts,
     secret_paths,
     vendor_folder,
 )
@@ -105,7 +106,7 @@ class Codex(Cli):
                 "to OpenAI instead. Have the user set agents.codex.provider.baseUrl.",
             )
         for path in secret_paths(launch.settings) if sandbox != "full-access" else ():
-            if re.search(r"[*?\[\]]", str(path)):
+            if _is_pattern(path):
                 return EvexError(
                     "SANDBOX_UNAVAILABLE",
                     f"codex cannot be kept from reading {path}, which it would take for a pattern. "
@@ -118,15 +119,29 @@ def _permissions(job: Job, launch: Launch) -> Json:
     """A permission profile, because `--sandbox` cannot deny reads and would override one."""
     if job.sandbox == "full-access":
         return {"sandbox_mode": "danger-full-access"}
-    config: Json = {"default_permissions": "evex"}
-    files: Json = {str(path): "deny" for path in secret_paths(launch.settings)}
+    # The built-in profile for writing opens all of /tmp, where other projects and worktrees may be.
+    scratch = launch.cleanup.enter_context(TemporaryDirectory(prefix="evex-", ignore_cleanup_errors=True))
+    files: Json = {str(Path(scratch).resolve()): "write"}
+    profile: Json = {"extends": ":read-only", "filesystem": files}
+    config: Json = {"default_permissions": "evex", "permissions.evex": profile}
+    variables = {"TMPDIR": scratch}
     if job.sandbox == "workspace-write":
-        # The built-in profile for this level opens all of /tmp, where other projects and worktrees may be.
-        scratch = launch.cleanup.enter_context(TemporaryDirectory(prefix="evex-", ignore_cleanup_errors=True))
-        files[str(Path(scratch).resolve())] = "write"
         files[":workspace_roots"] = {".": "write", **dict.fromkeys(_configs_to_guard(job.cwd), "read")}
-        config["shell_environment_policy.set.TMPDIR"] = scratch
-    return {**config, "permissions.evex": {"extends": ":read-only", "filesystem": files}}
+    if environment := job.environment:
+        files |= {str(path): "write" for path in environment.writable}
+        files |= {str(path): "deny" for path in environment.hidden if not _is_pattern(path)}
+        # Only behind its proxy does a command get a loopback of its own, on which a test can start a server.
+        hosts = dict.fromkeys(allowed_hosts(environment.network), "allow")
+        profile["network"] = {"enabled": True, "allow_local_binding": True, "domains": hosts}
+        config |= {"features.network_proxy": True, "features.shell_snapshot": False, "allow_login_shell": False}
+        script = environment.script
+        variables |= {**environment.variables, "BASH_ENV": str(script), "ZDOTDIR": str(script.parent)}
+    files |= {str(path): "deny" for path in secret_paths(launch.settings)}
+    return {**config, "shell_environment_policy.set": variables}
+
+
+def _is_pattern(path: Path) -> bool:
+    return bool(re.search(r"[*?\[\]]", str(path)))
 
 
 def _configs_to_guard(cwd: Path) -> list[str]:

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evex.core.errors import EvexError
+from evex.core.sandbox import Network
 from evex.settings import Settings
 from evex.settings.local import CliAgent, ModelProvider
 from evex.system.files import is_placeholder
@@ -37,6 +38,10 @@ def inherited_environment(program: Path, own_variables: Iterable[str]) -> dict[s
     env = {name: value for name, value in os.environ.items() if name.upper() in allowed or name.startswith("LC_")}
     # A desktop host has a bare PATH, and a version manager keeps `node` beside the program that needs it.
     return {**env, "PATH": os.pathsep.join(dict.fromkeys([*search_path(), str(program.parent)]))}
+
+
+def allowed_hosts(network: Network) -> list[str]:
+    return ["*"] if network is True else list(network or ())
 
 
 def api_key(name: str, provider: ModelProvider) -> str | None:

@@ -85,6 +85,7 @@ class Gemini(Cli):
         "It has no setting for reasoning effort.",
     )
     reader = _Reader
+    has_shell = False
 
     def arguments(self, job: Job, launch: Launch) -> list[str]:
         # It finds a session again by this path. The folder is made anew, so nothing planted in it reaches a later turn.

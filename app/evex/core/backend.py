@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from evex.core.model import Json
-from evex.core.sandbox import Sandbox
+from evex.core.sandbox import Environment, Sandbox
 
 Auth = Literal["authenticated", "unauthenticated", "unknown"]
 Counts = dict[str, float]  # some of USAGE_FIELDS; one that is absent is unknown
@@ -48,6 +48,7 @@ class Job:
     reasoning_effort: str | None = None
     extras: bool = True  # whether extraArgs and extraEnv apply
     mcp: McpServer | None = None
+    environment: Environment | None = None  # of a turn in a worktree of EVEX's
     native_id: str | None = None  # the agent's own session to resume
     totals: Counts = field(default_factory=dict)  # as that session's last turn left them
     permit: Callable[[], Awaitable[None]] | None = None  # of an approved turn: raises if it may no longer send

@@ -6,14 +6,15 @@ from evex.core.model import Json
 
 MISSION_KEY = "mission"
 
-_WRITER = "Change only what the mission allows, and commit on the branch that is checked out if you can."
+_WRITER = "Change only what the mission allows."
 _READER = "Your role is read-only: change no file, commit or branch."
 _DEPUTY = (
     "Change nothing yourself: hand the work out with create_child. Then end your turn; "
     "each Child's message will start a new one."
 )
 _REPORT = (
-    "When you are done, call send_to_parent with a new message_key and end your turn. "
+    "`environment` says what you have to work with. When you are done, call send_to_parent with a new message_key "
+    "and a summary whose first line would do for a commit, and end your turn. "
     "If you need a decision, call request_user_decision and end your turn; the answer comes as RESUME_MISSION."
 )
 
@@ -21,7 +22,9 @@ _REPORT = (
 def mission_message(child: Child, mission: Mission) -> Message:
     conduct = _DEPUTY if child.role == "deputy" else _READER if child.read_only else _WRITER
     content = mission.model_dump(mode="json", exclude_defaults=True)
-    content["checkout"] |= {"branch": child.worktree.branch, "head_sha": child.worktree.base_sha}
+    content["checkout"] = {"branch": child.worktree.branch, "head_sha": child.worktree.base_sha}
+    if not child.worktree.from_path:  # a path is the user's checkout, in which the Child has nothing to do
+        content["checkout"]["repository"] = child.worktree.repository
     return child.message(
         "MISSION",
         MISSION_KEY,

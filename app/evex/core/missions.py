@@ -20,21 +20,24 @@ TaskKey = Annotated[str, Field(min_length=1, max_length=128, pattern=r"^[^\x00-\
 
 
 class Checkout(Model):
-    repository: str = Field(min_length=1, max_length=4096, description="owner/name; a local Main may give a path")
+    repository: str = Field(
+        "", max_length=4096, description="owner/name. A local Main may give a folder; default: its project"
+    )
     branch: str | None = Field(None, max_length=255)
     head_sha: str | None = Field(None, max_length=64, description="Full commit id. With a path, default HEAD")
+    include_edits: bool = Field(False, description="Start from the user's uncommitted work")
 
 
 class Mission(Model):
     immediate_task: str = Field(min_length=1, max_length=100_000, pattern=r"\S")
-    checkout: Checkout
+    checkout: Checkout = Field(default_factory=Checkout)
     links: Facts | None = None
     allowed_mutations: Lines = Field((), description="What it may change. Required of writing roles only")
     allowed_paths: Lines = ()
     prohibitions: Lines = ()
     skills: Lines = ()
     evidence: Lines = Field((), description="What it must show")
-    checks: Lines = Field((), description="Names of configured checks")
+    checks: Lines = Field((), description="Names of checks to run on its commit")
 
 
 class ChildRequest(Model):
@@ -103,6 +106,7 @@ class Main:
     is_local: bool = False  # only then may it name a repository by path
     ceiling: Sandbox | None = None  # for local Children; with None it may have none
     deputy: Child | None = None
+    repository: str | None = None  # for a Mission that names none
 
 
 def child_id(main_id: str, task_key: str) -> str:
@@ -112,6 +116,12 @@ def child_id(main_id: str, task_key: str) -> str:
 def narrow(request: ChildRequest, main: Main) -> ChildRequest:
     """The request as it stands under the Main's own limits, or a refusal if it reaches past them."""
     mission = request.mission
+    if not mission.checkout.repository:
+        if not main.repository:
+            raise EvexError("INVALID_CHECKOUT", "mission.checkout names no repository. Give it as owner/name.")
+        checkout = mission.checkout.model_copy(update={"repository": main.repository})
+        mission = mission.model_copy(update={"checkout": checkout})
+        request = request.model_copy(update={"mission": mission})
     if mission.checkout.repository.startswith(("/", "~")) and not main.is_local:
         raise EvexError("REPOSITORY_DENIED", "Only a local Main may name a repository by path. Use owner/name.")
     if main.deputy is None:

@@ -1,11 +1,40 @@
 """The levels of access that a local agent can have, and the one calculation that picks among them."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, get_args
 
 from evex.core.errors import EvexError
 
 Sandbox = Literal["read-only", "workspace-write", "full-access"]
 _LOWEST_FIRST: tuple[Sandbox, ...] = get_args(Sandbox)
+
+Network = bool | tuple[str, ...]  # nothing, anything, or these hosts
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """Shows other folders' files in a folder without copying them. What is written never reaches those."""
+
+    folder: Path
+    below: Sequence[Path] = ()  # lowest first
+    keeps_writes: bool = True  # else they do not reach the folder either, and are gone when the program ends
+
+
+@dataclass(frozen=True, kw_only=True)
+class Environment:
+    """What an agent's shell needs to build and test in a worktree."""
+
+    top: Path
+    mirror: Path
+    variables: Mapping[str, str]
+    script: Path  # sets the same variables, for a shell whose start-up files undo them
+    writable: Sequence[Path]  # at any level
+    hidden: Sequence[Path]
+    network: Network
+    overlays: Sequence[Overlay]
+    scratch: Path  # on the worktree's file system, as an overlay needs
 
 
 def lowest(*levels: Sandbox) -> Sandbox:

@@ -29,10 +29,22 @@ class Worktree(Model):
     base_sha: str
     detached: bool = False
     edits_left_out: bool = False  # the user's checkout had uncommitted edits
+    folder: str = ""  # where its agents start, from the top
+    warnings: tuple[str, ...] = ()  # what it lacks that a checkout of the user's may have
 
     @property
     def from_path(self) -> bool:
         return self.repository.startswith("/")
+
+    @property
+    def project(self) -> str:
+        """As a Mission would name it."""
+        return f"{self.repository}/{self.folder}".rstrip("/")
+
+    @property
+    def start(self) -> Path:
+        """Where its agents work."""
+        return self.path / self.folder
 
 
 class CheckRun(NamedTuple):
@@ -51,6 +63,13 @@ class CheckResult(Model):
     exit_code: int | None
     timed_out: bool = False
     output: str = ""  # its end
+    could_not_run: str | None = None  # why this result says nothing about the work
+
+
+class SetupFailure(Model):
+    command: str
+    advice: str
+    output: str = ""  # its end
 
 
 class Commit(Model):
@@ -64,29 +83,37 @@ class Evidence(Model):
     commits: tuple[Commit, ...] = ()  # newest first
     changed_files: tuple[str, ...] = ()  # since the base, committed or not
     dirty: bool = False
+    left_out: tuple[str, ...] = ()  # what the agent wrote and `head_sha` lacks, each with the reason
+    failed_setup: SetupFailure | None = None
     checks: tuple[CheckResult, ...] = ()
+    warnings: tuple[str, ...] = ()
     violations: tuple[str, ...] = ()
     omitted: dict[str, int] = {}  # noqa: RUF012 (how many entries were cut from each list)
 
     def bounded(self, total_commits: int = 0) -> "Evidence":
         """Cut each part to its share of MAX_EVIDENCE_CHARS, and say how much is missing."""
-        commits = _first_that_fit(self.commits, 2500, lambda commit: commit.model_dump())
-        files = _first_that_fit(self.changed_files, 3000, str)
-        violations = _first_that_fit([text[: 300 if text.isascii() else 150] for text in self.violations], 2000, str)
-        # A failure's output is what the reader needs, so it gets ten times the room of a success's.
-        weights = [1 if check.passed else 10 for check in self.checks]
-        room = 4000 - sum(_size(check.model_dump() | {"output": ""}) for check in self.checks)
-        checks = tuple(
-            check.model_copy(update={"output": _end_that_fits(check.output, room * weight // max(sum(weights), 10))})
-            for check, weight in zip(self.checks, weights, strict=True)
-        )
-        cut = {
-            "commits": max(total_commits, len(self.commits)) - len(commits),
-            "changed_files": len(self.changed_files) - len(files),
-            "violations": len(self.violations) - len(violations),
+        lists = {
+            "commits": _first_that_fit(self.commits, 1800, lambda commit: commit.model_dump()),
+            "changed_files": _first_that_fit(self.changed_files, 2300, str),
+            "left_out": _first_that_fit(_shortened(self.left_out), 1000, str),
+            "warnings": _first_that_fit(_shortened(self.warnings), 700, str),
+            "violations": _first_that_fit(_shortened(self.violations), 1500, str),
         }
-        parts = {"commits": commits, "changed_files": files, "violations": violations, "checks": checks}
-        return self.model_copy(update={**parts, "omitted": {part: count for part, count in cut.items() if count}})
+        totals = {part: len(getattr(self, part)) for part in lists}
+        totals["commits"] = max(total_commits, len(self.commits))
+        omitted = {part: total - len(lists[part]) for part, total in totals.items() if total > len(lists[part])}
+        return self.model_copy(update={**lists, **self._outputs_that_fit(4200), "omitted": omitted})
+
+    def _outputs_that_fit(self, room: int) -> dict[str, object]:
+        """A failure's output is what the reader needs, so it gets ten times the room of a success's."""
+        runs: list[CheckResult | SetupFailure] = [*self.checks, *filter(None, [self.failed_setup])]
+        weights = [1 if isinstance(run, CheckResult) and run.passed else 10 for run in runs]
+        room -= sum(_size(run.model_dump() | {"output": ""}) for run in runs)
+        cut = [
+            run.model_copy(update={"output": _end_that_fits(run.output, room * weight // max(sum(weights), 10))})
+            for run, weight in zip(runs, weights, strict=True)
+        ]
+        return {"checks": tuple(cut[: len(self.checks)]), "failed_setup": cut[-1] if self.failed_setup else None}
 
 
 def require_branch_name(branch: str) -> None:
@@ -97,6 +124,13 @@ def require_branch_name(branch: str) -> None:
 def printable(text: str) -> str:
     """A file name need not be UTF-8, but JSON must be."""
     return os.fsencode(text).decode(errors="backslashreplace")
+
+
+def some_of(names: Iterable[str]) -> str:
+    """For a message: the first few, and how many more there are."""
+    ordered = sorted(names)
+    more = f" and {len(ordered) - 3} more" if len(ordered) > 3 else ""
+    return ", ".join(printable(name)[:80] for name in ordered[:3]) + more
 
 
 def outside(paths: Iterable[str], allowed: Sequence[str]) -> list[str]:
@@ -115,6 +149,10 @@ def _covers(pattern: Sequence[str], parts: Sequence[str]) -> bool:
         if not reached:
             return False
     return True
+
+
+def _shortened(texts: Iterable[str]) -> list[str]:
+    return [text[: 300 if text.isascii() else 100] for text in texts]
 
 
 def _size(value: object) -> int:

@@ -21,7 +21,7 @@ from evex.demo.model import ScriptedModel
 from evex.demo.openhands import scripted_llm
 from evex.demo.stage import Stage, running_stage
 from evex.providers.openhands.log import envelope_of, tail_of
-from evex.worktrees import commits, sources
+from evex.worktrees import commits, publishing, sources
 from evex.worktrees.layout import mirror_git, open_repository
 from evex.worktrees.mirrors import update_mirror
 
@@ -86,8 +86,10 @@ async def _mirror(origin: Path, workspace: Path) -> Json:
     if head is None:
         raise EvexError("NO_COMMITS", f"{origin} has no commit for a Child to start from. Make one.")
     mirror = await open_repository(await update_mirror(workspace, _REPOSITORY, str(origin)))
-    await mirror.copy_from(source.git, head)  # a detached HEAD is on no branch that the mirror fetched
-    if await source.has_edits(mirror):
+    await mirror.copy_from(
+        source.git, [head], (await mirror.refs()).values()
+    )  # a detached HEAD is on no branch that the mirror fetched
+    if await source.edits(mirror):
         _say("repository", "has uncommitted edits; the Children start from HEAD, without them")
     return {"repository": _REPOSITORY, "head_sha": head}
 
@@ -140,7 +142,7 @@ async def _hand_back(child: Child, repo: Path | None) -> bool:
         _say("commit", f"{line}  [{worktree.branch}]")
     if repo is None:
         return True
-    if refusal := await sources.publish(worktree.model_copy(update={"repository": str(repo)}), [repo]):
+    if refusal := await publishing.publish(worktree.model_copy(update={"repository": str(repo)}), [repo]):
         _say("result", f"kept in {worktree.path}, because {refusal}")
     else:
         _say("result", f"on the branch {worktree.branch} of {repo}")

@@ -24,7 +24,7 @@ class Accounts:
 
     async def settle(self, child: Child, ending: Ending) -> bool:
         """Do what the ending calls for. True if that was to wake the Main."""
-        await self.inspector.secure(child)
+        await self.inspector.secure(child, ending.response)
         report = await self.roster.report(child)
         state_at_result = report and report.checkout_state
         turn = Turn(

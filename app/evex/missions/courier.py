@@ -82,5 +82,7 @@ class Courier:
         def note_report() -> None:
             if letter.message.kind in REPORTS:
                 self._roster.note_report(child, letter.checkout_state)
+            if letter.message.kind == "NEEDS_INPUT":
+                self._roster.note_question(child)
 
         return await self.outbox.close(letter, "delivered", first=note_report)

@@ -57,7 +57,8 @@ class Creation:
         agent, provider_name = self.choose_agent(request.agent, main)
         provider = self.providers[provider_name]
         provider.vet(request.model_copy(update={"agent": agent}), main)
-        await self.worktrees.require_checks(mission.checks, sandboxed=provider.check_runner is None)
+        if mission.checks and provider.check_runner is None:
+            await self.worktrees.require_sandbox()
         await self._require_room(main)
         worktree = await self.worktrees.prepare(
             f"child-{identity}",
@@ -66,6 +67,8 @@ class Creation:
             head_sha=mission.checkout.head_sha,
             read_only=request.role not in WRITING_ROLES,
             new_branch=_new_branch(request.task_key, identity),
+            include_edits=mission.checkout.include_edits,
+            checks=mission.checks,
         )
         return Child(
             id=identity,

@@ -29,8 +29,9 @@ def concern_in(message: Json) -> Concern | None:
         kind, text = "failure", message.get("error") or message["status"]
     elif violations := message.get("evidence", {}).get("violations"):
         kind, text = "violation", "; ".join(violations)
-    elif failed := [check["name"] for check in message.get("evidence", {}).get("checks", []) if not check["passed"]]:
-        kind, text = "failure", f"Checks failed: {', '.join(failed)}"
+    elif failed := [check for check in message.get("evidence", {}).get("checks", []) if not check["passed"]]:
+        verdict = "could not run" if all(check.get("could_not_run") for check in failed) else "failed"
+        kind, text = "failure", f"Checks {verdict}: {', '.join(check['name'] for check in failed)}"
     else:
         return None
     gist = text if len(text) <= _GIST_CHARS else f"{text[:_GIST_CHARS]}…"

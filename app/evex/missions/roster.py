@@ -56,6 +56,16 @@ class Roster:
         if checkout_state or not self._control.has(name):
             self._control.write(name, Report(checkout_state=checkout_state))
 
+    def note_question(self, child: Child) -> None:
+        """Blocks. It stays open until the Child is resumed."""
+        self._control.write(f"asking/{child.id}", Report())
+
+    async def forget_question(self, child: Child) -> None:
+        await asyncio.to_thread(self._control.remove, f"asking/{child.id}")
+
+    async def asking_ids(self) -> list[str]:
+        return await asyncio.to_thread(self._control.names, "asking")
+
     async def report(self, child: Child) -> Report | None:
         return await asyncio.to_thread(self._control.read, f"reported/{child.id}", Report)
 

@@ -1,6 +1,7 @@
 """The use cases of Missions, as tools, commands and the dashboard call them."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from uuid import uuid4
@@ -32,6 +33,7 @@ from evex.worktrees import Worktrees
 _MAIN_PATIENCE_SEC = 40  # the least patient hosts give a call a minute
 _DRAIN_SEC = 5
 _LISTED = 100
+_EDITS_LEFT_OUT = "The repository has uncommitted edits. The Child starts without them, unless you pass include_edits."
 
 
 class Missions:
@@ -50,10 +52,11 @@ class Missions:
         self._url = url
         self._authority = authority
         self._providers = providers
+        self._worktrees = worktrees
         self._background = Background()
         self.listeners: list[Callable[[Child | None], None]] = []  # told that this Child, or any, may have moved on
         self.roster = roster = Roster(control)
-        inspector = Inspector(worktrees, providers)
+        inspector = Inspector(worktrees, providers, authority)
         self._courier = courier = Courier(control, roster, inspector, inboxes, self._tell)
         self._supervisor = supervisor = Supervisor(
             settings=settings,
@@ -184,13 +187,14 @@ class Missions:
         raise EvexError("NOT_ADMITTED", "You have no Mission yet, so you may use no tool. Reply in plain text.")
 
     async def _create_child(self, main: Main, request: ChildRequest) -> Json:
+        deadline = time.monotonic() + _MAIN_PATIENCE_SEC
         child, created = await self._creation.accept(main, request)
         self._tell(child)
         orders, status = self._supervisor.orders, GONE
         with orders.expecting(child.message("MISSION", MISSION_KEY)) as outcome:
             if created or any(order.message.kind == "MISSION" for order in await orders.letters(child.id)):
                 self._supervisor.changed(child)
-                status = await outcome(_MAIN_PATIENCE_SEC)
+                status = await outcome(max(deadline - time.monotonic(), 0))
         if status == GONE and not await self.roster.get(main.id, child.id):
             raise EvexError("START_FAILED", f"{child.task_key!r} could not start. Call again to learn why.")
         status = "started" if status == GONE else status
@@ -198,8 +202,11 @@ class Missions:
         result["branch"] = child.worktree.branch
         if link := self.link(child):
             result["conversation_url"] = link
-        if child.worktree.edits_left_out:
-            result["warning"] = "The repository has uncommitted edits. The Child starts from a commit, without them."
+        warnings = [_EDITS_LEFT_OUT] if child.worktree.edits_left_out else []
+        if warning := " ".join([*warnings, *child.worktree.warnings]):
+            result["warning"] = warning
+        if failure := await self._worktrees.failed_setup(child.worktree):
+            result["failed_setup"] = failure.model_dump()
         return result
 
     async def _own_child(self, main_id: str, task_key: str) -> Child:

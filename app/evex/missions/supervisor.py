@@ -114,10 +114,13 @@ class Supervisor:
             if not await self.roster.get(child.main_id, child.id):
                 await provider.start(child)
                 await self.worktrees.restore(child.worktree)
-                if await self.authority.is_canceled(child):
+                furnished = await self._furnish(order)
+                if not furnished or await self.authority.is_canceled(child):
                     return
+                order = furnished
                 await self.roster.admit(child)
-            await self._send(order)
+            if order.tried or not await provider.holds(child.id, order.message):
+                await self._send(order)
         except EvexError as error:
             patient = time.time() < order.accepted_at + self.settings().limits.child_start_sec
             if isinstance(error, Unavailable) and patient:
@@ -130,25 +133,40 @@ class Supervisor:
 
     async def _resume(self, order: Letter) -> None:
         try:
-            await self.orders.close(order, "resumed" if await self._send(order) else "duplicate")
+            if outcome := await self._send_resume(order):
+                await self.orders.close(order, outcome)
         except Unavailable:
             raise
         except EvexError as error:
             await self._refuse(order, error)
         self.changed(order.child)
 
-    async def _send(self, order: Letter) -> bool:
-        """Begin a turn, unless this order has begun one before."""
-        child, provider = order.child, self.providers[order.child.provider]
+    async def _send_resume(self, order: Letter) -> str | None:
+        """None if a new cancel came while its dependencies were being installed."""
+        child = order.child
         if not order.tried:
-            if await provider.holds(child.id, order.message):
-                return False
-            if order.message.kind == "RESUME_MISSION":
-                await self.roster.forget_report(child)
-                await self.authority.resume(child)
+            if await self.providers[child.provider].holds(child.id, order.message):
+                return "duplicate"
+            await self.roster.forget_report(child)
+            await self.roster.forget_question(child)
+            await self.authority.resume(child)
+            if not (furnished := await self._furnish(order)):
+                return None
+            order = furnished
+        await self._send(order)
+        return "resumed"
+
+    async def _send(self, order: Letter) -> None:
+        if not order.tried:
             await self.orders.mark_tried(order)
-        await provider.send(child, order.message, again=order.tried)
-        return True
+        await self.providers[order.child.provider].send(order.child, order.message, again=order.tried)
+
+    async def _furnish(self, order: Letter) -> Letter | None:
+        """The order with what the Child has to work with, stored so that a second try says the same."""
+        if not (message := await self.inspector.furnish(order.child, order.message)):
+            return None
+        await self.orders.update(order := order.model_copy(update={"message": message}))
+        return order
 
     async def _refuse(self, order: Letter, error: EvexError) -> None:
         """Tell the Main in the answer to its call if it still waits there, and else with a wake."""
@@ -168,7 +186,7 @@ class Supervisor:
                 self.orders.answer(order.message, "queued")  # the Mission stays, for a resume to start
         if await self.roster.get(child.main_id, child.id):
             await self.providers[child.provider].stop(child, cancel.message)
-            await self.inspector.secure(child)
+            await self.inspector.secure(child, f"Unfinished work on {child.task_key}")
         await self.orders.close(cancel, "canceled")
 
     async def _look_at_deputy(self, child: Child) -> None:

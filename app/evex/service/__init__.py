@@ -45,8 +45,8 @@ class Service:
             from evex.providers.openhands.provider import OpenHands
 
             provider = OpenHands(self._openhands, current)
-        self.worktrees = Worktrees(current)
         self.local = Local(current, backends) if settings.allowed_roots else None
+        self.worktrees = Worktrees(current, self.local.sessions.agents.can_mount) if self.local else Worktrees(current)
         gateway = Gateway(
             current,
             url=lambda: self.url,
@@ -58,7 +58,7 @@ class Service:
             remote_inbox=inbox,
         )
         self.missions = gateway.missions
-        self.planning = Planning(current, self.local) if self.local else None
+        self.planning = Planning(current, self.local, self.worktrees) if self.local else None
         local_tools = [*self.local.tools, *diagnostic_tools(self.local, current)] if self.local else []
         local_tools += self.planning.tools if self.planning else []
         self._parts: list[Local | Planning | Missions] = [

@@ -22,7 +22,10 @@ async def unfinished_worktrees(settings: Settings) -> set[Path]:
     if client := openhands_client(settings):
         async with aclosing(client):
             seen += await OpenHands(client, lambda: settings).survey()
-    over = {sighting.child.id for sighting in seen if sighting.settled} | await authority.canceled_ids()
+    # An EVEX with another stateDir can give a Child the same id, and then the record bears its signature.
+    ours = {child.id for main_id in await roster.main_ids() for child in await roster.children_of(main_id)}
+    settled = {sighting.child.id for sighting in seen if sighting.settled} - set(await roster.asking_ids())
+    over = (settled | await authority.canceled_ids()) - (known - ours)
     owed = {child_id for name in ("orders", "outbox") for child_id in await Spool(control, name).child_ids()}
     unfinished = (known | {sighting.child.id for sighting in seen}) - over | owed
     return {settings.workspace_root / "delivery" / f"child-{child_id}" for child_id in unfinished}

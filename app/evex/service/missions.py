@@ -1,5 +1,6 @@
 """The objects of Missions, on whichever Providers the settings turn on."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from evex.providers.local.provider import LocalChildren
 from evex.service.local import Local
 from evex.settings import CurrentSettings
 from evex.tools.caller import Caller, Host
+from evex.tools.check_names import CheckNames, hosts_checkout
 from evex.tools.missions import child_tools, main_tools
 from evex.tools.table import Tool
 from evex.worktrees import Worktrees
@@ -58,7 +60,7 @@ class Gateway:
             local.news.sources.append(self.missions.pending)
             self.missions.listeners.append(lambda child: local.events.wake())
         self.tools: list[Tool[Any]] = [
-            *main_tools(self.missions, self._main_of, self._follow),
+            *main_tools(self.missions, self._main_of, self._follow, CheckNames(settings, worktrees).for_caller),
             *child_tools(self.missions),
         ]
 
@@ -67,7 +69,14 @@ class Gateway:
         if isinstance(caller, Host):
             assert self._local
             project = await self._local.news.project(caller)
-            return Main(id=project, root_id=project, inbox=HOST, is_local=True, ceiling=settings.policy.sandbox_ceiling)
+            return Main(
+                id=project,
+                root_id=project,
+                inbox=HOST,
+                is_local=True,
+                ceiling=settings.policy.sandbox_ceiling,
+                repository=str(await asyncio.to_thread(hosts_checkout, settings, caller)),
+            )
         if caller.child_id is None:
             return Main(
                 id=caller.main_id, root_id=caller.root_id, inbox=OPENHANDS, ceiling=settings.openhands.local_children
@@ -84,6 +93,7 @@ class Gateway:
             is_local=is_local,
             ceiling=ceiling,
             deputy=deputy,
+            repository=deputy.worktree.project,
         )
 
     async def _follow(self, caller: Caller, child_id: str) -> None:

@@ -11,7 +11,7 @@ from typing import Literal
 from evex.core.backend import USAGE_FIELDS, Counts, McpServer
 from evex.core.host import Host
 from evex.core.model import Json
-from evex.core.sandbox import Sandbox
+from evex.core.sandbox import Environment, Sandbox
 from evex.system.database import Connection
 
 Status = Literal["queued", "running", "completed", "failed", "timed_out", "canceled", "interrupted", "waiting"]
@@ -45,6 +45,7 @@ class TurnRequest:
     timeout_sec: float | None = None
     extras: bool = True  # whether extraArgs and extraEnv apply
     mcp: McpServer | None = None
+    environment: Environment | None = None
     clearance: Clearance | None = None
 
     @property

@@ -121,6 +121,7 @@ class Runner:
             reasoning_effort=request.reasoning_effort,
             extras=request.extras,
             mcp=request.mcp,
+            environment=request.environment,
             native_id=context.native_id,
             totals=context.totals,
             permit=request.clearance.permit if request.clearance else None,

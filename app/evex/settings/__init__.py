@@ -10,12 +10,15 @@ from evex.settings.gateway import MissionLimits, OpenHands
 from evex.settings.local import LocalLimits, LocalSettings
 from evex.settings.secrets import Secrets
 from evex.settings.server import Server
-from evex.settings.workspace import Check, Workspace
+from evex.settings.workspace import Check, ProjectEntry, ProjectName, Workspace
 from mcp_bridge.address import Address
 
 
 class Limits(MissionLimits, LocalLimits):
     """Sizes and concurrency."""
+
+    max_concurrent_checks: int = Field(4, ge=1)
+    """How many checks and set-ups run at once; the rest wait."""
 
 
 class Settings(LocalSettings):
@@ -23,7 +26,9 @@ class Settings(LocalSettings):
     workspace: Workspace = Field(default_factory=Workspace)
     openhands: OpenHands = Field(default_factory=OpenHands)
     checks: dict[str, Check] = Field(default_factory=dict)
-    """Commands that Missions and work items may ask for by name."""
+    """Commands that Missions and work items may ask for by name, in any project."""
+    projects: dict[ProjectName, ProjectEntry] = Field(default_factory=dict)
+    """By path or `owner/name`: what to use in place of what EVEX derives from a project's files."""
     limits: Limits = Field(default_factory=Limits)
 
     # Private, so that no config file can set them and no dump shows them.

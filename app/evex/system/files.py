@@ -1,11 +1,13 @@
 """Files that must survive a crash whole, and files that only seem to be an agent's work."""
 
+import asyncio
 import errno
 import os
 import secrets
 import stat
 import tempfile
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from evex.core.errors import EvexError
@@ -28,6 +30,15 @@ def write_durably(path: Path, content: bytes, *, replace: bool = True) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+@asynccontextmanager
+async def temporary_folder(parent: Path | None = None) -> AsyncIterator[Path]:
+    folder = await asyncio.to_thread(tempfile.TemporaryDirectory, None, "evex-", parent, ignore_cleanup_errors=True)
+    try:
+        yield Path(await asyncio.to_thread(os.path.realpath, folder.name))
+    finally:
+        await asyncio.shield(asyncio.to_thread(folder.cleanup))
 
 
 def storage_fault(error: Exception) -> EvexError | None:

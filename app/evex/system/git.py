@@ -3,7 +3,8 @@
 An agent may be able to write a repository's config, hooks and attributes. Switching off each dangerous key would be a
 race against both the agent and git's next release, so git never reads them: GIT_COMMON_DIR points at `sealed/`, a
 folder of this package with an empty config. Objects come from GIT_OBJECT_DIRECTORY, and git finds refs from GIT_DIR
-whatever that variable says. A filter or driver that `.gitattributes` names is then undefined, and does nothing.
+whatever that variable says. A filter or driver that `.gitattributes` names is then undefined, and does nothing. The one
+filter that is defined, for LFS, is EVEX's own.
 
 What remains is git starting a second git inside a submodule, which would read that one's config. Callers avoid it:
 `status` takes `--ignore-submodules=dirty`, and `update-index` stands in for `add`.
@@ -13,18 +14,23 @@ import asyncio
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from evex.core.errors import EvexError
-from evex.system import process
+from evex.system import lfs, process
 
 Config = Mapping[str, Sequence[str]]
+
+FETCH_QUIETLY = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 
 _SEALED = Path(__file__).with_name("sealed")
 _TIMEOUT_SEC = 900
 _MAX_BYTES = 64 * 2**20
+_STALE_LOCK_SEC = 3  # git holds a ref's lock for milliseconds
 _OPTIONS = {
     "checkout.workers": "0",  # one for each core, once there are many files
     "core.hooksPath": os.devnull,
@@ -33,6 +39,7 @@ _OPTIONS = {
     "core.precomposeUnicode": "true",
     "core.quotePath": "false",
     "core.fsync": "committed,reference",
+    "filter.lfs.required": "true",
     "gc.auto": "0",
     "maintenance.auto": "false",
     "safe.directory": "*",  # ownership guards against the config, which is not read
@@ -40,6 +47,7 @@ _OPTIONS = {
     "user.email": "evex@localhost",
 }
 _GIT = ("git", *(word for key, value in _OPTIONS.items() for word in ("-c", f"{key}={value}")))
+_LOCK_IN_THE_WAY = re.compile(r"Unable to create '(.+\.lock)': File exists")
 _OWN_WORDS = re.compile(
     r"(?<=^fatal: )[A-Za-z ,-]+|(?<=^error: )[A-Za-z ,-]+|'refs/heads/[^']*' exists|index file [a-z ]+"
     r"|No space left on device|Permission denied|Read-only file system|File name too long|File exists",
@@ -56,27 +64,62 @@ class Git:
     object_format: str = "sha1"
     git_dir: Path | None = None  # holds a worktree's HEAD and index
     work_tree: Path | None = None
-    excludes: Path | None = None  # in place of the repository's info/exclude
+    options: Mapping[str, str] = field(default_factory=dict)  # config keys, none of which may name a program
+    lfs_stores: Sequence[Path] = ()  # new objects go to the first; with none, pointers are only worked out
     env: Mapping[str, str] = field(default_factory=dict)
     as_user: bool = False  # with the user's variables and global config, which hold the credentials for a remote
 
-    async def __call__(self, *args: str | Path, stdin: str = "") -> str:
+    async def __call__(self, *args: str | Path, stdin: str = "", max_bytes: int = _MAX_BYTES) -> str:
         """The output of a command that must succeed."""
-        return _output(args[0], await self.run(*args, stdin=stdin), verbatim=self.as_user)
+        return output_of(args[0], await self.run(*args, stdin=stdin, max_bytes=max_bytes), verbatim=self.as_user)
 
     async def run(self, *args: str | Path, stdin: str = "", max_bytes: int = _MAX_BYTES) -> process.Completed:
         env = {**_environment(self.as_user), **self._seal, "GIT_DIR": str(self.git_dir or self.common_dir), **self.env}
         place = f"--work-tree={self.work_tree}" if self.work_tree else "--bare"
-        excludes = f"core.excludesFile={self.excludes or self.common_dir / 'info/exclude'}"
-        return await _run([place, "-c", excludes, *args], env, self.work_tree, stdin, max_bytes)
+        options = {"filter.lfs.process": shlex.join(lfs.command(self.lfs_stores)), **self.options}
+        settings = (word for key, value in options.items() for word in ("-c", f"{key}={value}"))
+        return await _run([*_GIT, place, *settings], args, env, self.work_tree, stdin, max_bytes)
 
     def with_env(self, **env: str) -> "Git":
         return replace(self, env={**self.env, **env})
 
+    def with_options(self, options: Mapping[str, str]) -> "Git":
+        return replace(self, options={**self.options, **options})
+
+    def seeing(self, other: "Git") -> "Git":
+        """Able to read the other repository's objects too."""
+        quoted = re.sub(r'(["\\])', r"\\\1", str(other.common_dir / "objects"))  # colons divide this list
+        return self.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{quoted}"')
+
+    @property
+    def uses_reftable(self) -> bool:
+        return (self.common_dir / "reftable").is_dir()
+
+    async def refs(self, *prefixes: str) -> dict[str, str]:
+        rows = await self("for-each-ref", "--format=%(refname) %(objectname)", *prefixes)
+        return dict(row.partition(" ")[::2] for row in rows.split("\n") if row)
+
+    async def blobs(self, ids: Sequence[str]) -> dict[str, bytes]:
+        """The content of those that are here."""
+        output = os.fsencode(await self("cat-file", "--batch", stdin=lines(ids))) + b"\n"
+        found, start = {}, 0
+        for name in ids:
+            header = output[start : output.index(b"\n", start)]
+            start += len(header) + 1
+            if not header.endswith(b" missing"):
+                found[name] = output[start : start + int(header.split()[2])]
+                start += len(found[name]) + 1
+        return found
+
+    async def sizes(self, ids: Sequence[str]) -> dict[str, int]:
+        """Of the objects among these that are here."""
+        rows = (await self("cat-file", "--batch-check=%(objectname) %(objectsize)", stdin=lines(ids))).splitlines()
+        return {name: int(size) for name, size in map(str.split, rows) if size.isdigit()}
+
     async def commits(self, *names: str) -> list[str | None]:
         """The commit that each name stands for, if there is one."""
-        lines = await self("cat-file", "--batch-check=%(objectname)", stdin="".join(f"{n}^{{commit}}\n" for n in names))
-        return [None if " " in line else line for line in lines.split("\n")]
+        found = await self("cat-file", "--batch-check=%(objectname)", stdin=lines(f"{n}^{{commit}}" for n in names))
+        return [None if " " in line else line for line in found.split("\n")]
 
     async def tip(self, branch: str) -> str | None:
         return (await self.commits(f"refs/heads/{branch}"))[0]
@@ -86,22 +129,43 @@ class Git:
 
     async def move_branch(self, branch: str, *, to: str, expected: str | None) -> None:
         """Fails unless the branch is at `expected`, or absent for None. Never follows a symbolic ref."""
-        await self("update-ref", "--no-deref", f"refs/heads/{branch}", to, expected or "")
+        await self.update_refs(f"refs/heads/{branch}", to, expected or "")
+
+    async def update_refs(self, *args: str, stdin: str = "") -> None:
+        """`update-ref`, which takes over a lock that a killed git left behind."""
+        while (done := await self.run("update-ref", "--no-deref", *args, stdin=stdin)).returncode:
+            named = _LOCK_IN_THE_WAY.search(os.fsdecode(done.stderr))
+            lock = Path(named[1]) if named else self.common_dir / "reftable/tables.list.lock"
+            if not await asyncio.to_thread(_remove_if_stale, lock, self.common_dir):
+                break
+        output_of("update-ref", done)
 
     async def commit_tree(self, tree: str, parents: Sequence[str], message: str) -> str:
         text = message.replace("\0", "").encode(errors="replace").decode().strip()
         return await self("commit-tree", tree, *(f"-p{parent}" for parent in parents), stdin=f"{text}\n")
 
-    async def copy_from(self, source: "Git", *commits: str, verify: bool = False) -> None:
-        """Fetch commits from another repository on this machine, with both ends sealed. No ref changes."""
+    async def copy_from(self, source: "Git", wanted: Iterable[str], known: Iterable[str] = ()) -> None:
+        """Take the objects and their history, down to what is `known`, from a repository that no agent writes.
+
+        Unlike a fetch it checks nothing, so it is quick, and it copes with what a partial clone lacks. No ref changes.
+        """
+        both = self.seeing(source)
+        revisions = lines([*wanted, *(f"^{sha}" for sha in known)])
+        walk = ("rev-list", "--objects", "--no-object-names", "--missing=allow-any", "--stdin")
+        if listed := await both(*walk, stdin=revisions, max_bytes=2**31):
+            base = self.common_dir / "objects/pack/pack"
+            await both("pack-objects", "--quiet", "--window=0", "--delta-base-offset", base, stdin=f"{listed}\n")
+
+    async def fetch_from(self, source: "Git", commit: str, *, strict: bool) -> None:
+        """Fetch a commit from another repository on this machine, with both ends sealed. No ref changes."""
         server = shlex.join(["env", *(f"{key}={value}" for key, value in source._seal.items()), *_GIT, "upload-pack"])
-        quiet = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-        strict = self.with_env(GIT_CONFIG_PARAMETERS=f"'fetch.fsckObjects={verify}'")
-        await strict("fetch", *quiet, f"--upload-pack={server}", source.common_dir, *commits)
+        checking = self.with_options({"fetch.fsckObjects": str(strict)})
+        await checking("fetch", *FETCH_QUIETLY, f"--upload-pack={server}", source.common_dir, commit)
 
     @property
     def _seal(self) -> dict[str, str]:
-        seal = {"GIT_COMMON_DIR": _SEALED / self.object_format, "GIT_OBJECT_DIRECTORY": self.common_dir / "objects"}
+        formats = f"{self.object_format}-reftable" if self.uses_reftable else self.object_format
+        seal = {"GIT_COMMON_DIR": _SEALED / formats, "GIT_OBJECT_DIRECTORY": self.common_dir / "objects"}
         if (shallow := self.common_dir / "shallow").is_file():
             seal["GIT_SHALLOW_FILE"] = shallow
         return {key: str(path) for key, path in seal.items()}
@@ -109,22 +173,41 @@ class Git:
 
 async def git(*args: str | Path, stdin: str = "", as_user: bool = False) -> str:
     """Run a command that needs no repository."""
-    done = await _run(args, {**_environment(as_user), "GIT_DIR": os.devnull}, None, stdin, _MAX_BYTES)
-    return _output(args[0], done, verbatim=True)
+    done = await _run(_GIT, args, {**_environment(as_user), "GIT_DIR": os.devnull}, None, stdin, _MAX_BYTES)
+    return output_of(args[0], done, verbatim=True)
+
+
+async def require_git(version: tuple[int, int], purpose: str) -> None:
+    if tuple(map(int, re.findall(r"\d+", await git("version"))[:2])) < version:
+        wanted = ".".join(map(str, version))
+        raise EvexError("GIT_TOO_OLD", f"{purpose} needs git {wanted} or newer. Put one first on EVEX's PATH.")
 
 
 async def read_config(common_dir: Path) -> Config:
     """A repository's own config, as data. Includes are not followed."""
-    text = await asyncio.to_thread(read_control_file, common_dir / "config") or ""
+    return await read_config_file(common_dir / "config")
+
+
+async def read_config_file(file: Path) -> Config:
+    text = await asyncio.to_thread(read_control_file, file) or ""
     if text not in _configs:
-        config: dict[str, list[str]] = {}
-        for entry in fields(await git("config", "--file", "-", "--no-includes", "--list", "-z", stdin=text)):
-            key, has_value, value = entry.partition("\n")
-            config.setdefault(key, []).append(value if has_value else "true")
+        config = _parse_config(await git("config", "--file", "-", "--no-includes", "--list", "-z", stdin=text))
         if len(_configs) >= 64:
             _configs.clear()
         _configs[text] = config
     return _configs[text]
+
+
+async def users_config(git_dir: Path | None = None) -> Config:
+    """Every setting that the user's own git has in that repository, or outside any, as data."""
+    env = {**_environment(as_user=True), "GIT_DIR": str(git_dir or os.devnull)}
+    done = await _run(["git", "-c", "safe.directory=*"], ["config", "--list", "-z"], env, None, "", _MAX_BYTES)
+    return _parse_config(output_of("config", done))
+
+
+def last(config: Config, key: str, default: str = "") -> str:
+    """The value that counts."""
+    return config.get(key, [default])[-1]
 
 
 def read_control_file(path: Path, max_bytes: int = 2**20) -> str | None:
@@ -142,14 +225,42 @@ def fields(output: str) -> list[str]:
     return output.split("\0")[:-1]
 
 
+def lines(entries: Iterable[str], end: str = "\n") -> str:
+    return "".join(entry + end for entry in entries)
+
+
 def complaint(done: process.Completed) -> str:
     """Git's own words only. It quotes a file that it cannot parse, and an agent can link that file to a secret."""
     phrases = (match[0].strip() for match in _OWN_WORDS.finditer(done.stderr.decode(errors="replace")))
     return "; ".join(dict.fromkeys(phrases))[:600] or f"exit code {done.returncode}"
 
 
+def _parse_config(listing: str) -> Config:
+    config: dict[str, list[str]] = {}
+    for entry in fields(listing):
+        key, has_value, value = entry.partition("\n")
+        config.setdefault(key, []).append(value if has_value else "true")
+    return config
+
+
+def _remove_if_stale(lock: Path, repository: Path) -> bool:
+    """Wait until the lock is too old to have a living holder. False if there is no such lock. Blocks."""
+    if not Path(os.path.realpath(lock.parent)).is_relative_to(os.path.realpath(repository)):
+        return False
+    try:
+        seen = lock.lstat()
+    except OSError:
+        return False
+    time.sleep(min(max(seen.st_mtime + _STALE_LOCK_SEC - time.time(), 0), _STALE_LOCK_SEC))
+    with suppress(FileNotFoundError):
+        if lock.lstat().st_mtime_ns == seen.st_mtime_ns:
+            lock.unlink()
+    return True
+
+
 def _environment(as_user: bool) -> dict[str, str]:
     fixed = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_NO_LAZY_FETCH": "1"}
+    fixed["GIT_DEFAULT_REF_FORMAT"] = "files"  # any git can open a mirror that EVEX makes
     if as_user:
         return {**os.environ, **fixed}
     alone = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1", "GIT_ALLOW_PROTOCOL": "file"}
@@ -157,20 +268,25 @@ def _environment(as_user: bool) -> dict[str, str]:
 
 
 async def _run(
-    args: Sequence[str | Path], env: Mapping[str, str], cwd: Path | None, stdin: str, max_bytes: int
+    program: Sequence[str],
+    args: Sequence[str | Path],
+    env: Mapping[str, str],
+    cwd: Path | None,
+    stdin: str,
+    max_bytes: int,
 ) -> process.Completed:
-    argv = [*_GIT, "-C", cwd or _SEALED, *args]
+    argv = [*program, "-C", cwd or _SEALED, *args]
     try:
         return await process.run(argv, env=env, stdin=os.fsencode(stdin), timeout_sec=_TIMEOUT_SEC, max_bytes=max_bytes)
     except FileNotFoundError:
         raise EvexError("GIT_MISSING", "git is not on the PATH. Install git 2.38 or newer.") from None
 
 
-def _output(command: str | Path, done: process.Completed, *, verbatim: bool) -> str:
+def output_of(command: str | Path, done: process.Completed, *, verbatim: bool = False) -> str:
     if done.timed_out:
         why = f"it took more than {_TIMEOUT_SEC} s"
     elif done.truncated:
-        why = f"it printed more than {_MAX_BYTES // 2**20} MiB"
+        why = f"it printed more than {len(done.stdout) // 2**20} MiB"
     elif done.returncode:
         why = done.stderr.decode(errors="replace").strip()[-600:].rstrip(".") if verbatim else complaint(done)
     else:

@@ -41,7 +41,7 @@ def mcp_server(
             tools=[
                 types.Tool(
                     name=tool.name,
-                    description=tool.description,
+                    description=await table.description_of(tool, caller),
                     input_schema=table.schema_of(tool),
                     annotations=types.ToolAnnotations(read_only_hint=True) if tool.read_only else None,
                 )

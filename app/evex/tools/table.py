@@ -31,6 +31,7 @@ class Tool(Generic[A]):
     read_only: bool = False
     remote: bool = False  # offered only while a remote agent is on
     remote_arguments: Collection[str] = ()  # listed only then
+    note: Callable[[Caller], Awaitable[str]] | None = None  # what its description adds for one caller
 
     @cached_property
     def input_schema(self) -> Json:
@@ -44,6 +45,9 @@ class ToolTable:
 
     def visible_to(self, caller: Caller) -> list[Tool[Any]]:
         return [tool for tool in self.by_name.values() if self._may_call(caller, tool)]
+
+    async def description_of(self, tool: Tool[Any], caller: Caller) -> str:
+        return " ".join([tool.description, await tool.note(caller)]).rstrip() if tool.note else tool.description
 
     def schema_of(self, tool: Tool[Any]) -> Json:
         schema = tool.input_schema

@@ -1,7 +1,6 @@
 """Plans of many items, which run, review and merge by themselves."""
 
 import asyncio
-import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -32,13 +31,15 @@ _REMEMBERED_KEYS = 100
 
 
 class Workboards:
-    def __init__(self, settings: CurrentSettings, sessions: Sessions, database: Database, events: Events) -> None:
+    def __init__(
+        self, settings: CurrentSettings, sessions: Sessions, worktrees: Worktrees, database: Database, events: Events
+    ) -> None:
         self.store = BoardStore(database, events)
-        self.scheduler = Scheduler(self.store, Steps(settings, sessions))
+        self.scheduler = Scheduler(self.store, Steps(settings, sessions, worktrees))
         self._settings = settings
         self._sessions = sessions
         self._events = events
-        self._worktrees = Worktrees(settings)
+        self._worktrees = worktrees
 
     async def create(self, board_id: str, plan: BoardPlan, *, project: str, cwd: Path) -> Board:
         """The same id with the same plan returns the board that it made."""
@@ -160,15 +161,12 @@ class Workboards:
                 ceiling = agents.ceiling(plan.agent) if plan.agent else policy.sandbox_ceiling
                 choose_sandbox("workspace-write", default="read-only", ceiling=ceiling)
         checks = {*board.checks, *(name for item in board.items for name in item.plan.checks)}
-        await self._worktrees.require_checks(sorted(checks), sandboxed=True)
+        if checks:
+            await self._worktrees.require_checks(board.cwd, sorted(checks))
         if board.scheduled:
             schedule.require_staffed(board)
         if not board.integration and any(plan.writes for plan in plans):
-            repository = await asyncio.to_thread(_top_of, board.cwd)
             branch = names.integration_branch(board)
-            started = await Integration.start(self._settings, names.merge_folder(board), repository, branch)
-            board.integration = IntegrationBranch(line=started.line, head=started.line.base_sha)
-
-
-def _top_of(cwd: Path) -> str:
-    return str(next((folder for folder in (cwd, *cwd.parents) if os.path.exists(folder / ".git")), cwd))
+            line = await Integration.start(self._settings, names.merge_folder(board), board.cwd, branch)
+            line = line.model_copy(update={"warnings": tuple((await self._worktrees.project_in(board.cwd)).warnings)})
+            board.integration = IntegrationBranch(line=line, head=line.base_sha)

@@ -4,18 +4,21 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from evex.core.commit_messages import commit_message
 from evex.core.errors import EvexError
-from evex.core.sandbox import Sandbox
+from evex.core.sandbox import Environment, Sandbox
 from evex.core.workboards.board import Board
 from evex.core.workboards.item import Item
 from evex.core.workboards.replies import read_review, read_submission
-from evex.core.worktrees import CheckResult, Evidence
+from evex.core.worktrees import CheckResult, Evidence, Worktree
 from evex.sessions import Sessions, TurnRequest
 from evex.sessions.places import checked_cwd
 from evex.settings import CurrentSettings
 from evex.workboards import names, prompts
 from evex.worktrees import Worktrees
+from evex.worktrees.environments import Briefing
 from evex.worktrees.merges import Integration
 
 # Applied to the stored board and item, if the step's lease still holds.
@@ -29,11 +32,19 @@ class Interrupted(Exception):
     """The turn was cut short from outside, through no fault of the agent's."""
 
 
+class _Place(NamedTuple):
+    """Where a turn runs. The user's own directory has neither of the other two."""
+
+    cwd: Path
+    environment: Environment | None = None
+    briefing: Briefing | None = None
+
+
 class Steps:
-    def __init__(self, settings: CurrentSettings, sessions: Sessions) -> None:
+    def __init__(self, settings: CurrentSettings, sessions: Sessions, worktrees: Worktrees) -> None:
         self._settings = settings
         self._sessions = sessions
-        self._worktrees = Worktrees(settings)
+        self._worktrees = worktrees
 
     async def take(self, board: Board, item: Item) -> Outcome:
         assert item.lease
@@ -43,7 +54,8 @@ class Steps:
 
     async def _read(self, board: Board, item: Item) -> Outcome:
         assert item.lease
-        reply = await self._turn(board, item, prompts.run_prompt(board, item), await self._reading_place(board, item))
+        place = await self._reading_place(board, item)
+        reply = await self._turn(board, item, prompts.run_prompt(board, item, place.briefing), place)
         submission = read_submission(item.lease.agent, reply)
         if not submission.summary:
             return lambda _, item: item.send_back("EMPTY_RESULT", "The reply was empty. End with your report.")
@@ -52,17 +64,19 @@ class Steps:
     async def _write(self, board: Board, item: Item) -> Outcome:
         assert item.lease
         assert item.base
-        integration, checks, message = self._integration(board), board.checks_for(item), item.plan.title
-        await self._worktrees.require_checks([*board.checks, *item.plan.checks], sandboxed=True)
+        integration, checks, agent = self._integration(board), board.checks_for(item), item.lease.agent
         folder, branch = names.item_folder(board, item), names.item_branch(board, item)
-        worktree, conflicts = await integration.writing_checkout(folder, branch, item.base, message)
-        prompt = prompts.run_prompt(board, item, conflicts)
-        reply = await self._turn(board, item, prompt, await _same_folder(board, worktree.path), "workspace-write")
-        await self._worktrees.commit(worktree, message)
-        allowed = item.plan.allowed_paths
-        changes = await self._worktrees.evidence(worktree, read_only=False, allowed_paths=allowed, checks=checks)
-        unresolved = await integration.unresolved(item.base, changes.head_sha) if changes.head_sha else []
-        submission = read_submission(item.lease.agent, reply).model_copy(update={"changes": changes})
+        earlier = commit_message("", task=f"Unfinished work on {item.plan.title}", agent=agent)
+        worktree, conflicts = await integration.writing_checkout(folder, branch, item.base, earlier)
+        place = await self._furnished(board, item, worktree, writes=True)
+        prompt = prompts.run_prompt(board, item, place.briefing, conflicts)
+        submission = read_submission(agent, await self._turn(board, item, prompt, place, "workspace-write"))
+        await self._worktrees.commit(worktree, commit_message(submission.summary, task=item.plan.title, agent=agent))
+        unresolved = await integration.unresolved(worktree)
+        changes = await self._worktrees.evidence(
+            worktree, read_only=False, allowed_paths=item.plan.allowed_paths, checks=() if unresolved else checks
+        )
+        submission = submission.model_copy(update={"changes": changes})
         if fault := _fault(changes, unresolved):
             return lambda _, item: item.refuse(submission, *fault)
         return lambda _, item: item.submit(submission)
@@ -73,10 +87,11 @@ class Steps:
         if item.base and (commit := item.submission.commit):
             integration = self._integration(board)
             diff = await integration.diff(item.base, commit, _MAX_DIFF_CHARS)
-            place = await _same_folder(board, integration.line.path.with_name(names.item_folder(board, item)))
+            written = {"path": integration.line.path.with_name(names.item_folder(board, item)), "base_sha": item.base}
+            place = await self._furnished(board, item, integration.line.model_copy(update=written), writes=False)
         else:
             diff, place = "", await self._reading_place(board, item)
-        reply = await self._turn(board, item, prompts.review_prompt(board, item, diff), place)
+        reply = await self._turn(board, item, prompts.review_prompt(board, item, diff, place.briefing), place)
         review = read_review(item.lease.agent, reply)
         return lambda _, item: item.judge(review)
 
@@ -84,14 +99,15 @@ class Steps:
         assert item.review
         assert item.review.commit
         integration, checks = self._integration(board), board.checks_for(item)
-        await self._worktrees.require_checks([*board.checks, *item.plan.checks], sandboxed=True)
-        message = f"Merge {item.key}: {item.plan.title}\n\nReviewed-by: {item.review.agent}"
+        message = f"Merge {item.key}: {' '.join(item.plan.title.split())}\n\nReviewed-by: {item.review.agent}"
         merge = await integration.try_merge(item.review.commit, message, checks)
         if merge.conflicts:
             reasons = _listed("It was accepted, but conflicts with work that landed first, in", merge.conflicts)
             return lambda _, item: item.send_back("MERGE_CONFLICT", reasons)
         if (merged := merge.commit) is None:
-            reasons = f"It was accepted, but fails once merged with the latest work.\n{_failures(merge.checks)}"
+            assert merge.checked
+            _require_checks_ran(merge.checked)
+            reasons = f"It was accepted, but fails once merged with the latest work.\n{_failures(merge.checked)}"
             return lambda _, item: item.send_back("MERGED_CHECKS_FAILED", reasons)
 
         async def land(board: Board, item: Item) -> None:
@@ -103,21 +119,29 @@ class Steps:
 
         return land
 
-    async def _reading_place(self, board: Board, item: Item) -> Path:
+    async def _reading_place(self, board: Board, item: Item) -> _Place:
         """The user's own directory, unless the item has to see what other items wrote."""
         if not (item.base and board.builds_on_writers(item)):
-            return board.cwd
+            return _Place(board.cwd)
         worktree = await self._integration(board).reading_checkout(names.reading_folder(board, item.base), item.base)
-        return await _same_folder(board, worktree.path)
+        return await self._furnished(board, item, worktree, writes=False)
 
-    async def _turn(self, board: Board, item: Item, prompt: str, cwd: Path, sandbox: Sandbox = "read-only") -> str:
+    async def _furnished(self, board: Board, item: Item, worktree: Worktree, *, writes: bool) -> _Place:
+        assert item.lease
+        agent, checks = item.lease.agent, board.checks_for(item) if writes else ()
+        briefing = await self._worktrees.furnish(worktree, agent, writes=writes, checks=checks)
+        environment = await self._worktrees.environment(worktree, agent, read_only=not writes)
+        return _Place(await _same_folder(board, worktree.path), environment, briefing)
+
+    async def _turn(self, board: Board, item: Item, prompt: str, place: _Place, sandbox: Sandbox = "read-only") -> str:
         assert item.lease
         request = TurnRequest(
             prompt=prompt,
             project=board.project,
             agent=item.lease.agent,
             model=item.lease.model,
-            cwd=cwd,
+            cwd=place.cwd,
+            environment=place.environment,
             sandbox=sandbox,
             owner=board.id,
             # After a crash this finds the turn, so one that had ended is not run again.
@@ -144,7 +168,7 @@ class Steps:
 
     def _integration(self, board: Board) -> Integration:
         assert board.integration
-        return Integration(self._settings, board.integration.line)
+        return Integration(self._settings, self._worktrees, board.integration.line)
 
 
 async def _same_folder(board: Board, worktree: Path) -> Path:
@@ -157,26 +181,39 @@ async def _same_folder(board: Board, worktree: Path) -> Path:
 
 def _fault(changes: Evidence, unresolved: Sequence[str]) -> tuple[str, str] | None:
     """Why no reviewer may accept this."""
+    if unresolved:
+        return "MERGE_CONFLICT", _listed("Conflict markers remain in", unresolved)
     if changes.violations:
         return "RULES_BROKEN", _listed("Undo these", changes.violations)
     if changes.dirty:
-        return "UNCOMMITTED", "Some changes could not be committed. Remove any nested `.git` folder."
+        return "UNCOMMITTED", _listed("These could not be committed. Undo them, or do it another way", changes.left_out)
+    left_out = [_listed("The commit does not have these", changes.left_out)] if changes.left_out else []
     if not changes.changed_files:
-        return "EMPTY_DIFF", "No file was changed."
-    if unresolved:
-        return "MERGE_CONFLICT", _listed("Conflict markers remain in", unresolved)
-    if failures := _failures(changes.checks):
-        return "CHECKS_FAILED", failures
+        return "EMPTY_DIFF", "\n".join(["No file was changed.", *left_out])
+    if failed := [check for check in changes.checks if not check.passed]:
+        code = "CHECKS_NOT_RUN" if all(check.could_not_run for check in failed) else "CHECKS_FAILED"
+        return code, "\n".join([_failures(changes), *left_out])
     return None
+
+
+def _require_checks_ran(merged: Evidence) -> None:
+    """They ran on the item's own commit, so it is not for its author to mend."""
+    if all(check.passed or (check.could_not_run and check.exit_code is None) for check in merged.checks):
+        raise EvexError("CHECKS_NOT_RUN", _failures(merged))
 
 
 def _listed(heading: str, lines: Sequence[str]) -> str:
     return "\n".join([f"{heading}:", *lines])
 
 
-def _failures(checks: Sequence[CheckResult]) -> str:
-    return "\n".join(
-        f"The check {check.name} {'timed out' if check.timed_out else 'failed'}:\n{check.output}"
-        for check in checks
-        if not check.passed
-    )
+def _failures(evidence: Evidence) -> str:
+    def verdict(check: CheckResult) -> str:
+        why = f"could not run, because {check.could_not_run}" if check.could_not_run else "failed"
+        return "timed out" if check.timed_out else why
+
+    found = [
+        f"The check {check.name} {verdict(check)}:\n{check.output}" for check in evidence.checks if not check.passed
+    ]
+    if setup := evidence.failed_setup:
+        found.append(f"The set-up `{setup.command}` failed. {setup.advice}\n{setup.output}")
+    return "\n".join(found)

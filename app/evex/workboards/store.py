@@ -78,17 +78,24 @@ class BoardStore:
 
 def open_boards(state_dir: Path) -> dict[str, Board | None]:
     """The active and paused boards by id, with None for one that cannot be read. This needs no daemon, and blocks."""
-    query = "SELECT * FROM workboards WHERE status IN ('active', 'paused')"
-    try:
-        rows = read_without_daemon(state_dir, lambda db: db.execute(query).fetchall())
-    except sqlite3.DatabaseError as error:
-        file = state_dir / FILE_NAME
-        raise EvexError("STORAGE_FAILED", f"Cannot read the boards in {file}: {error}. Run `evex doctor`.") from None
+    rows = _read(state_dir, "SELECT * FROM workboards WHERE status IN ('active', 'paused')")
     boards: dict[str, Board | None] = dict.fromkeys(row["id"] for row in rows)
     for row in rows:
         with suppress(EvexError):
             boards[row["id"]] = _parse(row)
     return boards
+
+
+def board_ids(state_dir: Path) -> list[str]:
+    return [row["id"] for row in _read(state_dir, "SELECT id FROM workboards")]
+
+
+def _read(state_dir: Path, query: str) -> list[sqlite3.Row]:
+    try:
+        return read_without_daemon(state_dir, lambda db: db.execute(query).fetchall())
+    except sqlite3.DatabaseError as error:
+        file = state_dir / FILE_NAME
+        raise EvexError("STORAGE_FAILED", f"Cannot read the boards in {file}: {error}. Run `evex doctor`.") from None
 
 
 def _parse(row: sqlite3.Row) -> Board:

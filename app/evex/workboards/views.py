@@ -56,6 +56,7 @@ def outcome(board: Board) -> Json:
                 "base_sha": line.base_sha,
                 "head_sha": integration.head,
                 "edits_left_out": line.edits_left_out,
+                "warning": " ".join(line.warnings),
                 "not_copied_because": integration.not_copied_because,
             }
         )

@@ -15,9 +15,21 @@ from pydantic import ValidationError
 from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree, printable
 from evex.system.files import write_durably
-from evex.system.git import read_control_file
-from evex.worktrees import layout
-from evex.worktrees.layout import COPIED, RECORD, admin_dir, lock, mirror_git, remove_tree, scratch_dir, worktree_git
+from evex.system.git import Git, lines, read_control_file
+from evex.worktrees import contents, layout
+from evex.worktrees.contents import Origin
+from evex.worktrees.copies import copy_missing, files_in, users_files
+from evex.worktrees.layout import (
+    COPIED,
+    RECORD,
+    admin_dir,
+    lock,
+    mirror_git,
+    remove_tree,
+    scratch_dir,
+    support_dir,
+    worktree_git,
+)
 from evex.worktrees.plans import branch_elsewhere
 from evex.worktrees.sources import Source
 from evex.worktrees.state import State, intact_git, read_state
@@ -36,19 +48,24 @@ def recorded(path: Path) -> Worktree | None:
     return worktree if ours and layout.real(admin_dir(worktree)) == admin else None
 
 
-async def create(worktree: Worktree, source: Source | None, copy_files: Sequence[str]) -> None:
+async def create(worktree: Worktree, source: Source | None, copy_files: Sequence[str]) -> Worktree:
+    """Returns the worktree with its warnings."""
     mirror, scratch = mirror_git(worktree), scratch_dir(worktree)
+    git = worktree_git(worktree, scratch)
     await asyncio.to_thread(_discard_unfinished, worktree)
     made_branch = False
     try:
         async with lock(worktree.mirror):
+            await _require_free(worktree)
             await asyncio.to_thread(_register, worktree)
+            if git.uses_reftable:
+                await _point_head(worktree, git)
             made_branch = not worktree.detached and await ensure_branch(worktree)
-        git = worktree_git(worktree, scratch)
-        await git("read-tree", "--reset", "-u", worktree.base_sha)
-        if source and (copied := await source.copy_ignored(copy_files, mirror, scratch)):
-            names = os.fsencode("".join(f"{name}\0" for name in copied))
-            await asyncio.to_thread(write_durably, admin_dir(worktree) / COPIED, names)
+        if warnings := (await contents.check_out(git, worktree.base_sha, Origin(mirror, source))).warnings:
+            worktree = worktree.model_copy(update={"warnings": (*worktree.warnings, *warnings)})
+            await asyncio.to_thread(write_durably, admin_dir(worktree) / RECORD, worktree.model_dump_json().encode())
+        if copied := await users_files(worktree.path, source, mirror, copy_files):
+            await _add_copies(worktree, copied, scratch)
         _require_untouched(worktree, await read_state(git))
         await asyncio.to_thread(scratch.rename, worktree.path)
     except (EvexError, OSError):
@@ -57,6 +74,14 @@ async def create(worktree: Worktree, source: Source | None, copy_files: Sequence
         await asyncio.to_thread(_discard_unfinished, worktree)
         raise
     await asyncio.to_thread(mark_finished, worktree)
+    return worktree
+
+
+async def _add_copies(worktree: Worktree, copied: Path, top: Path) -> None:
+    # One that this commit tracks is the commit's.
+    names = await asyncio.to_thread(lambda: [name for name in files_in(copied) if not os.path.lexists(top / name)])
+    await copy_missing(copied, await asyncio.to_thread(os.listdir, copied), top)
+    await asyncio.to_thread(write_durably, admin_dir(worktree) / COPIED, os.fsencode(lines(names, "\0")))
 
 
 async def verify(worktree: Worktree) -> None:
@@ -78,6 +103,7 @@ def remove(worktree: Worktree) -> None:
         remove_tree(trash)
         if folder.exists():
             remove_tree(folder.rename(trash))
+    remove_tree(support_dir(worktree.path))
 
 
 async def restore(worktree: Worktree) -> None:
@@ -94,7 +120,7 @@ async def restore(worktree: Worktree) -> None:
             await git("read-tree", "-m", "-u", *filter(None, [state.head]), worktree.base_sha)
         if not worktree.detached and tip != worktree.base_sha:
             await git.move_branch(worktree.branch, to=worktree.base_sha, expected=tip)
-        await asyncio.to_thread(write_durably, admin_dir(worktree) / "HEAD", _head(worktree).encode())
+        await _point_head(worktree, git)
         state = await read_state(git)
     _require_untouched(worktree, state)
 
@@ -116,6 +142,15 @@ def _touched(worktree: Worktree, why: str) -> EvexError:
     )
 
 
+async def _point_head(worktree: Worktree, git: Git) -> None:
+    if not git.uses_reftable:
+        await asyncio.to_thread(write_durably, admin_dir(worktree) / "HEAD", _head(worktree).encode())
+    elif worktree.detached:
+        await git.update_refs("HEAD", worktree.base_sha)
+    else:
+        await git("symbolic-ref", "HEAD", f"refs/heads/{worktree.branch}")
+
+
 def _head(worktree: Worktree) -> str:
     return f"{worktree.base_sha}\n" if worktree.detached else f"ref: refs/heads/{worktree.branch}\n"
 
@@ -134,13 +169,17 @@ async def ensure_branch(worktree: Worktree) -> bool:
     return True
 
 
-def _register(worktree: Worktree) -> None:
-    if not worktree.detached and (holder := layout.checked_out_at(worktree.mirror, worktree.branch, bare=True)):
+async def _require_free(worktree: Worktree) -> None:
+    in_use = {} if worktree.detached else await layout.checked_out(mirror_git(worktree), bare=True)
+    if holder := in_use.get(worktree.branch):
         raise EvexError(
             "BRANCH_IN_USE",
             f"{worktree.branch} is checked out at {holder}, and two writers cannot share a branch. "
             "Name a new branch at the same head_sha, or resume the Child that has this one.",
         )
+
+
+def _register(worktree: Worktree) -> None:
     admin, scratch = admin_dir(worktree), scratch_dir(worktree)
     draft = worktree.mirror / "evex-draft"  # one at a time, under the mirror's lock
     remove_tree(draft)
@@ -154,6 +193,9 @@ def _register(worktree: Worktree) -> None:
         draft / RECORD: worktree.model_dump_json(),
         scratch / ".git": f"gitdir: {admin}\n",
     }
+    if mirror_git(worktree).uses_reftable:
+        (draft / "reftable").mkdir()
+        files[draft / "HEAD"] = "ref: refs/heads/.invalid\n"
     for file, text in files.items():
         file.write_bytes(os.fsencode(text))
     draft.rename(admin)

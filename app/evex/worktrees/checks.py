@@ -1,101 +1,120 @@
-"""Runs named checks on a throwaway copy of a worktree.
+"""Runs named checks on a fresh checkout of one commit, with what its set-up and `copyFiles` make and nothing else.
 
-Whatever a check writes is gone with the copy. It is never committed or blamed on the agent, and EVEX never has to
-guess which of the two wrote a file.
+The worktree is never read, so a check's result holds for anyone who checks that commit out. Whatever a check writes is
+gone with its checkout.
 """
 
 import asyncio
 import os
-import shutil
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.request import getproxies
 
-from evex.agents.confinement import secret_paths
 from evex.core.errors import EvexError, Unavailable
-from evex.core.worktrees import CheckResult, CheckRun, CheckRunner, Worktree
-from evex.settings import Settings
+from evex.core.sandbox import Overlay
+from evex.core.worktrees import CheckResult, CheckRun, SetupFailure
 from evex.settings.workspace import Check
-from evex.system import process, sandbox
-from evex.worktrees.layout import admin_dir, lock, remove_tree, scratch_dir
-from evex.worktrees.state import intact_git
+from evex.system.proxy import Proxy
+from evex.system.sandbox import Confinement
+from evex.worktrees import environments, layers
+from evex.worktrees.copies import copy_missing, users_files
+from evex.worktrees.indexes import certificates
+from evex.worktrees.layout import lock, real, scratch_dir
+from evex.worktrees.projects import Project
+from evex.worktrees.setups import Setup, set_up
+from evex.worktrees.sites import Site
 
-MAX_CHECKS = 16
-_COPY_SEC = 900
-
-
-def require_known(settings: Settings, names: Sequence[str]) -> None:
-    if len(names) > MAX_CHECKS:
-        raise EvexError("TOO_MANY_CHECKS", f"At most {MAX_CHECKS} checks can be named. Name fewer.")
-    for name in names:
-        if name not in settings.checks:
-            raise EvexError(
-                "UNKNOWN_CHECK",
-                f"No check is named {name[:100]!r}. The config has: {', '.join(settings.checks) or 'none'}. "
-                "Name one of those, or have the user add it under `checks`.",
-            )
+_COULD_NOT_START = {126: "its program cannot be started", 127: "a program that it needs was not found"}
 
 
-async def run_checks(
-    settings: Settings, worktree: Worktree, head: str, names: Sequence[str], runner: CheckRunner | None
-) -> tuple[CheckResult, ...]:
-    """One after another in the same copy, so that a build can come before its tests."""
-    copy, names = scratch_dir(worktree), list(dict.fromkeys(names))
-    async with lock(worktree.path, "-checks"):
-        try:
-            await _copy(worktree, head, copy)
-            return tuple([_result(name, await _run(settings, worktree, name, copy, runner)) for name in names])
-        except Unavailable:
-            raise
-        except (EvexError, OSError) as error:
-            return not_run(names, str(error))
-        finally:
-            await asyncio.to_thread(remove_tree, copy)
+@dataclass(frozen=True)
+class Checked:
+    results: tuple[CheckResult, ...]
+    failed_setup: SetupFailure | None = None
+    warnings: tuple[str, ...] = ()
+
+
+async def run_checks(site: Site, commit: str, names: Sequence[str]) -> Checked:
+    """One after another in the same checkout, so that a build can come before its tests."""
+    try:
+        # The commands are those that the agent was told of, whatever it has done to the manifests since.
+        project = await site.project(site.worktree.base_sha)
+        project.require_checks(names)  # the config may have been reloaded
+        setup = await set_up(site, commit)
+        async with lock(site.worktree.path, "-checks"), site.slots.taken():
+            return await _run_all(site, project, setup, commit, list(dict.fromkeys(names)))
+    except Unavailable:
+        raise
+    except (EvexError, OSError) as error:
+        return Checked(not_run(names, str(error)))
 
 
 def not_run(names: Sequence[str], why: str) -> tuple[CheckResult, ...]:
-    return tuple(_result(name, CheckRun(None, f"Not run: {why}")) for name in names)
+    short = why[: 1200 // max(len(names), 2)]
+    return tuple(CheckResult(name=name, passed=False, exit_code=None, could_not_run=short) for name in names)
 
 
-def _result(name: str, run: CheckRun) -> CheckResult:
-    return CheckResult(name=name, passed=run.exit_code == 0 and not run.timed_out, **run._asdict())
+async def _run_all(site: Site, project: Project, setup: Setup, commit: str, names: Sequence[str]) -> Checked:
+    top, origin, layer = scratch_dir(site.worktree), site.origin, setup.layer
+    copied = await users_files(site.worktree.path, origin.source, origin.mirror, project.copy_files)
+    async with site.throwaway(top, commit) as contents:
+        named = [*project.entry.readable, *(path for name in names for path in project.checks[name].readable)]
+        tracked = await asyncio.to_thread(_in_the_commit, named, site.users_checkout, top)
+        mounted = site.has_overlays
+        overlays = layer.overlays(top) if layer else [Overlay(top)]
+        if copied and mounted:
+            overlays[0] = replace(overlays[0], below=[*overlays[0].below, copied])
+        elif copied:
+            await copy_missing(copied, await asyncio.to_thread(os.listdir, copied), top)
+        if layer:
+            await asyncio.to_thread(environments.claim, top, site.worktree, layer)
+            await layers.put(layer, top, mounted=mounted)
+        here = await site.project(commit)
+        variables = await asyncio.to_thread(site.variables, here, top, installing=False, installed=bool(layer))
+        confinement = await asyncio.to_thread(site.confinement, project, top, contents)
+        confinement = replace(confinement, overlays=[overlay for overlay in overlays if mounted and overlay.below])
+        results = []
+        for name in names:
+            check = project.checks[name]
+            own, trusted = await asyncio.to_thread(_for_check, confinement, project, check, top, tracked)
+            run = await site.run(
+                check.command, own, variables | ({} if site.runner else trusted) | check.env, check.timeout_sec
+            )
+            results.append(_result(name, run, setup))
+    return Checked(tuple(results), setup.failure, (*contents.warnings, *setup.warnings))
 
 
-async def _run(settings: Settings, worktree: Worktree, name: str, copy: Path, runner: CheckRunner | None) -> CheckRun:
-    require_known(settings, [name])  # the config may have been reloaded
-    check = settings.checks[name]
-    if runner is None:
-        return await _run_sandboxed(settings, worktree, check, copy)
-    variables = ["env", *(f"{key}={value}" for key, value in check.env.items())] if check.env else []
-    return await runner([*variables, *check.command], copy, check.timeout_sec)
+def _for_check(
+    base: Confinement, project: Project, check: Check, top: Path, tracked: Container[Path]
+) -> tuple[Confinement, dict[str, str]]:
+    """Its confinement and, if it has a network, the variables that name the user's certificates."""
+    network, readable = check.network or project.entry.network, [*base.readable, *check.readable]
+    # An editable install names the user's checkout, so the commit stands in its place. Only what the commit does not
+    # have can be read there, and of a checkout that is readable as a whole only its virtualenvs.
+    for checkout in base.replaced:
+        if any(map(checkout.is_relative_to, readable)):
+            readable += [file.parent for file in checkout.glob("*/pyvenv.cfg")]
+        inside = {path: top / path.relative_to(checkout) for path in readable if checkout in path.parents}
+        barred = {path for path, place in inside.items() if path in tracked or real(place) != place}
+        readable = [path for path in readable if path not in barred]
+    variables = certificates() if network else {}
+    return replace(
+        base,
+        readable=[*readable, *map(Path, variables.values())],
+        replaced=dict.fromkeys(base.replaced, top),
+        network=network is True,
+        proxy=Proxy(None if network is True else network, getproxies()) if network else None,
+    ), variables
 
 
-async def _run_sandboxed(settings: Settings, worktree: Worktree, check: Check, copy: Path) -> CheckRun:
-    confinement = sandbox.Confinement(
-        directory=copy,
-        stands_for=worktree.path,
-        readable=[worktree.mirror, *check.readable],
-        hidden=[*await asyncio.to_thread(secret_paths, settings), worktree.mirror / "config"],
-        network=check.network,
-    )
-    done = await sandbox.run(check.command, confinement, env=check.env, timeout_sec=check.timeout_sec)
-    return CheckRun(None if done.timed_out else done.returncode, done.stdout.decode(errors="replace"), done.timed_out)
+def _in_the_commit(paths: Sequence[Path], checkout: Path | None, top: Path) -> set[Path]:
+    """Those paths of the user's checkout that the commit has a version of."""
+    inside = (path for path in paths if checkout and checkout in path.parents)
+    return {path for path in inside if checkout and os.path.lexists(top / path.relative_to(checkout))}
 
 
-async def _copy(worktree: Worktree, head: str, copy: Path) -> None:
-    """With the ignored files, since installed dependencies are among them."""
-    await intact_git(worktree)
-    await asyncio.to_thread(remove_tree, copy)
-    env = {"PATH": os.environ.get("PATH", os.defpath)}
-    done = await process.run(["cp", "-a", worktree.path, copy], env=env, timeout_sec=_COPY_SEC)
-    if done.returncode:
-        raise EvexError("COPY_FAILED", f"Cannot copy the worktree: {done.stderr.decode(errors='replace')[:300]}")
-    await asyncio.to_thread(_detach, worktree, head, copy / ".git")
-
-
-def _detach(worktree: Worktree, head: str, git_dir: Path) -> None:
-    """Give the copy a HEAD and an index of its own, so that git works there and leaves the worktree's alone."""
-    git_dir.unlink()
-    git_dir.mkdir()
-    (git_dir / "HEAD").write_text(f"{head}\n")
-    (git_dir / "commondir").write_bytes(bytes(worktree.mirror) + b"\n")
-    shutil.copy2(admin_dir(worktree) / "index", git_dir / "index", follow_symlinks=False)
+def _result(name: str, run: CheckRun, setup: Setup) -> CheckResult:
+    passed = run.exit_code == 0 and not run.timed_out
+    why = "the set-up failed" if setup.failure else _COULD_NOT_START.get(run.exit_code or 0)
+    return CheckResult(name=name, passed=passed, could_not_run=None if passed else why, **run._asdict())

@@ -3,18 +3,19 @@
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from evex.core.errors import EvexError
-from evex.core.worktrees import Worktree
+from evex.core.worktrees import Worktree, some_of
 from evex.settings import Settings
-from evex.worktrees import checkouts
-from evex.worktrees.commits import DEFAULT_BRANCHES, with_user_history
+from evex.worktrees import checkouts, environments
+from evex.worktrees.commits import DEFAULT_BRANCHES, unfinished, with_user_history
 from evex.worktrees.evidence import hidden_files
-from evex.worktrees.layout import RECORD, admin_dir, lock, remove_tree
+from evex.worktrees.layout import RECORD, admin_dir, lock, remove_checkout
+from evex.worktrees.left_out import left_out
 from evex.worktrees.state import intact_git, read_state
 
 # A worktree is made just before its Child is recorded, so for a moment nothing claims it.
@@ -31,17 +32,25 @@ class Finding:
 
 
 async def clean(
-    settings: Settings, unfinished: Callable[[], Awaitable[Collection[Path]]], *, apply: bool
+    settings: Settings, still_needed: Callable[[Sequence[Path]], Awaitable[Collection[Path]]], *, apply: bool
 ) -> list[Finding]:
     delivery = settings.workspace_root / "delivery"
     paths = await asyncio.to_thread(lambda: sorted(delivery.glob("*")))
-    in_use = await unfinished() if paths else ()  # asked second, so that it covers every worktree listed
-    return [await _visit(settings, path, in_use, apply) for path in paths]
+    # Asked second, so that it covers every worktree listed.
+    in_use = await still_needed(list(map(_owner, paths))) if paths else ()
+    findings = [await _visit(settings, path, in_use, apply) for path in paths]
+    if apply:
+        await asyncio.to_thread(lambda: list(map(environments.prune, delivery.parent.glob("environments/projects/*"))))
+    return findings
+
+
+def _owner(path: Path) -> Path:
+    return path.with_name(path.name.removeprefix("scratch-"))
 
 
 async def _visit(settings: Settings, path: Path, in_use: Collection[Path], apply: bool) -> Finding:
     size = await asyncio.to_thread(_size, path)
-    owner = path.with_name(path.name.removeprefix("scratch-"))
+    owner = _owner(path)
     worktree = await asyncio.to_thread(checkouts.recorded, path)
     why = "still in use" if owner in in_use else None
     if not why:
@@ -53,7 +62,7 @@ async def _visit(settings: Settings, path: Path, in_use: Collection[Path], apply
                     await (
                         asyncio.to_thread(checkouts.remove, worktree)
                         if worktree
-                        else asyncio.to_thread(remove_tree, path)
+                        else asyncio.to_thread(remove_checkout, path)
                     )
             except (EvexError, OSError) as error:
                 why = str(error)
@@ -63,14 +72,16 @@ async def _visit(settings: Settings, path: Path, in_use: Collection[Path], apply
 
 async def _why_keep(settings: Settings, worktree: Worktree) -> str | None:
     git = await intact_git(worktree)
-    state = await read_state(git)
+    state = await read_state(git, ignored=True)
     if state.changes or await hidden_files(git):
         return "uncommitted changes"
+    if half_done := await unfinished(worktree, state):
+        return half_done
+    if only_here := await left_out(git, state, worktree.base_sha):
+        return f"no commit has {some_of(entry.path for entry in only_here)}"
     kept, made_at = await asyncio.to_thread(_admin_facts, worktree)
     if "locked" in kept:
         return "locked with `git worktree lock`"
-    if "modules" in kept:
-        return "its submodules may hold commits"
     tip = None if worktree.detached else await git.tip(worktree.branch)
     heads = {sha for sha in (state.head, tip) if sha and sha != worktree.base_sha}
     if not heads and time.time() - made_at < _SETTLING_SEC:

@@ -1,17 +1,23 @@
 """Commits a worktree's changes, and shows them."""
 
 import asyncio
+import os
 import re
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from evex.core.worktrees import Worktree
-from evex.system.git import Git, complaint, read_control_file
-from evex.worktrees.layout import admin_dir, damage, mirror_git, worktree_git
-from evex.worktrees.sources import open_source
-from evex.worktrees.state import read_state
+from evex.core.errors import EvexError
+from evex.core.worktrees import Worktree, some_of
+from evex.system.git import Git, complaint, last, lines, read_config, read_control_file, users_config
+from evex.worktrees.filters import without_raw_files
+from evex.worktrees.layout import admin_dir, damage, mirror_git, own_index, real, worktree_git
+from evex.worktrees.left_out import held_back
+from evex.worktrees.sources import Source, open_source, source_of
+from evex.worktrees.state import State, read_state
+from evex.worktrees.syncing import complete_difference
 
 DEFAULT_BRANCHES = (
     *(f"refs/remotes/origin/{name}" for name in ("HEAD", "main", "master")),
@@ -19,36 +25,107 @@ DEFAULT_BRANCHES = (
     "HEAD",
 )
 
+_UNDER_WAY = {"rebase-merge": "rebase", "rebase-apply": "rebase", "sequencer": "cherry-pick"}
 
-async def commit(worktree: Worktree, message: str) -> None:
+
+async def commit(worktree: Worktree, message: str | None) -> None:
+    """Commit what is uncommitted, if there is a message, and take what is raw out of the agent's own commits."""
     if await asyncio.to_thread(damage, worktree):
         return
     git, admin = worktree_git(worktree), admin_dir(worktree)
     state = await read_state(git)
-    merge_head = await asyncio.to_thread(read_control_file, admin / "MERGE_HEAD")
-    merging = re.findall(r"\b[0-9a-f]{40,64}\b", merge_head or "")
-    if not ((state.changes or merging) and state.head and state.is_on_branch_of(worktree)):
+    if not (state.head and state.is_on_branch_of(worktree)) or await unfinished(worktree, state):
+        return
+    head = state.head
+    if head != worktree.base_sha:
+        head = await without_raw_files(mirror_git(worktree), head, worktree.base_sha)
+    merging = await asyncio.to_thread(merge_heads, worktree)
+    if head == state.head and not (message and (state.changes or merging)):
         return
     # A private index, so that neither a lock left by a killed agent nor an ignored file that it staged is in the way.
     index = await asyncio.to_thread(_copy_index, admin)
     git = git.with_env(GIT_INDEX_FILE=str(index))
-    await git("read-tree", "--reset", state.head)
-    # A name that ends in a slash is another repository, of which git could store only a dangling pointer.
-    paths = [path for path in (await read_state(git)).changes if not path.endswith("/")]
-    await git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin="\0".join([*paths, ""]))
-    tree = await git("write-tree")
-    if merging or tree != await git("rev-parse", f"{state.head}^{{tree}}"):
-        sha = await git.commit_tree(tree, [state.head, *merging], message)
-        await git.move_branch(worktree.branch, to=sha, expected=state.head)
-    await asyncio.to_thread(_adopt_index, index)
+    if head != state.head:
+        await git.move_branch(worktree.branch, to=head, expected=state.head)
+    await git("read-tree", "--reset", head)
+    if message:
+        tree, _ = await tree_with(git, list((await read_state(git)).changes), worktree.base_sha)
+        if merging or tree != await git("rev-parse", f"{head}^{{tree}}"):
+            sha = await commit_as_user(git, tree, [head, *merging], message)
+            await git.move_branch(worktree.branch, to=sha, expected=head)
+    await asyncio.to_thread(_adopt_index, index, merge_is_over=bool(message))
+
+
+async def snapshot(source: Source, mirror: Git, head: str, edits: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """A commit in the mirror with the user's edits, and those that it leaves out. Their repository is only read."""
+    files = replace(mirror, work_tree=source.top, options=source.with_rules_of(mirror).options)
+    async with own_index(files.with_options({"core.sparsecheckout": "false"}), head) as git:
+        tree, held = await tree_with(git, edits, head)
+    return await commit_as_user(mirror, tree, [head], "Keep the edits that were not yet committed"), held
+
+
+async def tree_with(git: Git, changes: Sequence[str], base: str) -> tuple[str, dict[str, str]]:
+    """Add these changes to the index. Returns its tree, and the changes that were held back."""
+    top = git.work_tree
+    assert top
+    held = await held_back(git, changes, base)
+    paths = [path for path in changes if path not in held]
+    # Git refuses even to look at a path whose folder has become a link.
+    behind_links = await asyncio.to_thread(lambda: {p for p in paths if real((top / p).parent) != (top / p).parent})
+    if behind_links:
+        await git("update-index", "--force-remove", "-z", "--stdin", stdin=lines(behind_links, "\0"))
+    rest = lines((path for path in paths if path not in behind_links), "\0")
+    await git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=rest)
+    return await git("write-tree", "--missing-ok"), held
+
+
+async def commit_as_user(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
+    """The mirror of a user's repository has their identity in its config. Any other may, or else it is global."""
+    keys = ("user.name", "user.email")
+    config = await read_config(git.common_dir)
+    if not all(key in config for key in keys):
+        config = {**await users_config(), **config}
+    identity = {key: value for key in keys if (value := last(config, key))}
+    return await git.with_options(identity).commit_tree(tree, parents, message)
+
+
+def merge_heads(worktree: Worktree) -> list[str]:
+    return re.findall(r"\b[0-9a-f]{40,64}\b", read_control_file(admin_dir(worktree) / "MERGE_HEAD") or "")
+
+
+async def unfinished(worktree: Worktree, state: State) -> str | None:
+    """The merge or rebase that the agent has left half done, if any."""
+
+    def look() -> str | None:
+        admin = admin_dir(worktree)
+        if doing := next((name for folder, name in _UNDER_WAY.items() if os.path.exists(admin / folder)), None):
+            return f"unfinished {doing}"
+        conflicts = state.unmerged or files_with_markers(worktree, state)
+        return f"unfinished merge: conflicts remain in {some_of(conflicts)}" if conflicts else None
+
+    return await asyncio.to_thread(look)
+
+
+def files_with_markers(worktree: Worktree, state: State) -> list[str]:
+    """Outside a merge, markers are content like any other. Blocks."""
+    names = ("MERGE_HEAD", "MERGE_MSG", "SQUASH_MSG")  # the last two stay after a cherry-pick or a squash
+    if not any(os.path.exists(admin_dir(worktree) / name) for name in names):
+        return []
+    return [path for path in state.changes if _has_markers(read_control_file(worktree.path / path, 2**26) or "")]
+
+
+def _has_markers(text: str) -> bool:
+    return all(re.search(f"(?m)^{marker}", text) for marker in ("<{7} ", r"={7}\r?$", ">{7} "))
 
 
 async def diff(worktree: Worktree, max_chars: int, roots: Sequence[Path]) -> str:
     mirror = mirror_git(worktree)
-    if not worktree.detached:
-        return await diff_between(mirror, worktree.base_sha, f"refs/heads/{worktree.branch}", max_chars)
-    fork = await _fork_point(worktree, roots)
-    return await diff_between(mirror, fork, worktree.base_sha, max_chars)
+    old, new = worktree.base_sha, f"refs/heads/{worktree.branch}"
+    span = (await _fork_point(worktree, roots), old) if worktree.detached else (old, new)
+    with suppress(EvexError):  # the diff then says what git cannot read
+        if source := await source_of(worktree, roots):
+            await complete_difference(source, mirror, span[0] or f"{old}^", span[1])
+    return await diff_between(mirror, *span, max_chars)
 
 
 async def diff_between(mirror: Git, old: str | None, new: str, max_chars: int) -> str:
@@ -69,7 +146,7 @@ async def with_user_history(worktree: Worktree, roots: Sequence[Path]) -> tuple[
     if not worktree.from_path:
         return mirror, mirror
     home = (await open_source(worktree.repository, roots)).git
-    return mirror.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES=_quoted(home.common_dir / "objects")), home
+    return mirror.seeing(home), home
 
 
 async def _fork_point(worktree: Worktree, roots: Sequence[Path]) -> str | None:
@@ -82,11 +159,6 @@ async def _fork_point(worktree: Worktree, roots: Sequence[Path]) -> str | None:
     return (await git.run("merge-base", worktree.base_sha, *others)).stdout.decode().strip() or None
 
 
-def _quoted(path: Path) -> str:
-    """As an entry in a list that colons divide."""
-    return '"' + re.sub(r'(["\\])', r"\\\1", str(path)) + '"'
-
-
 def _copy_index(admin: Path) -> Path:
     index = admin / "evex-index"
     for stale in (index, index.with_suffix(".lock")):
@@ -96,7 +168,7 @@ def _copy_index(admin: Path) -> Path:
     return index
 
 
-def _adopt_index(index: Path) -> None:
+def _adopt_index(index: Path, *, merge_is_over: bool) -> None:
     index.replace(index.with_name("index"))
-    for name in ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE"):
+    for name in ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "SQUASH_MSG", "CHERRY_PICK_HEAD") if merge_is_over else ():
         index.with_name(name).unlink(missing_ok=True)

@@ -3,13 +3,17 @@
 import asyncio
 import hashlib
 import json
+import os
 from collections.abc import Sequence
 
 from evex.core.errors import EvexError
-from evex.core.worktrees import Commit, Evidence, Worktree, outside, printable
+from evex.core.worktrees import Commit, Evidence, Worktree, outside, printable, some_of
 from evex.system.git import Git, fields
+from evex.worktrees.commits import unfinished
+from evex.worktrees.filters import filtered_files
 from evex.worktrees.layout import admin_dir, damage, mirror_git, worktree_git
-from evex.worktrees.state import State, copied_files, intact_git, read_state
+from evex.worktrees.left_out import LeftOut, left_out, stray_links
+from evex.worktrees.state import State, copied_files, intact_git, is_under, made_by_setup, read_state
 
 _MAX_COMMITS = 50
 
@@ -33,18 +37,17 @@ async def gather(worktree: Worktree, *, read_only: bool, allowed_paths: Sequence
 
 async def _gather(worktree: Worktree, read_only: bool, allowed_paths: Sequence[str]) -> tuple[Evidence, int]:
     mirror, base = mirror_git(worktree), worktree.base_sha
+    not_in_commit: list[LeftOut] = []
     if why := await asyncio.to_thread(damage, worktree):
         # What was committed is still in the mirror.
         tip = None if worktree.detached else await mirror.tip(worktree.branch)
         state, violations = State(head=tip, branch=None, changes={}), [f"damaged worktree: {why}"]
     else:
         git = worktree_git(worktree)
-        state = await read_state(git)
-        violations = [f"hidden from git status: {path}" for path in await hidden_files(git)]
-        if not (state.is_on_branch_of(worktree) and state.head):
-            expected = "a detached head" if worktree.detached else worktree.branch
-            found = f"on {state.branch}" if state.branch else "detached"
-            violations.append(f"moved branch: expected {expected}, but it is {found if state.head else 'deleted'}")
+        state = await read_state(git, ignored=True)
+        not_in_commit, violations = await asyncio.gather(
+            left_out(git, state, base), _faults_of_checkout(worktree, state)
+        )
     commits: list[Commit] = []
     total, committed = 0, []
     if state.head and state.head != base:
@@ -58,8 +61,7 @@ async def _gather(worktree: Worktree, read_only: bool, allowed_paths: Sequence[s
         commits = [Commit(sha=sha, subject=printable(subject[:120])) for sha, _, subject in lines]
         if lost:
             violations.append("moved branch: its head no longer descends from base_sha")
-        if secret := (await asyncio.to_thread(copied_files, admin_dir(worktree))).intersection(committed):
-            violations += [f"committed a copied file: {path}" for path in sorted(secret)]
+        violations += await _faults_of_commits(worktree, state.head, committed, intact=not why)
     changed = sorted({*committed, *state.changes})
     if read_only and (changed or total):
         violations.append(f"change by a read-only role: {len(changed)} changed files, {total} commits")
@@ -71,12 +73,51 @@ async def _gather(worktree: Worktree, read_only: bool, allowed_paths: Sequence[s
         head_sha=state.head,
         commits=tuple(commits),
         changed_files=tuple(map(printable, changed)),
-        dirty=bool(state.changes),
+        dirty=not all(entry.is_ignored for entry in not_in_commit),
+        left_out=tuple(printable(f"{entry.reason}: {entry.path}") for entry in not_in_commit),
+        warnings=worktree.warnings,
         violations=tuple(map(printable, violations)),
     )
     return evidence, total
 
 
+async def _faults_of_checkout(worktree: Worktree, state: State) -> list[str]:
+    faults = [f"hidden from git status: {path}" for path in await hidden_files(worktree_git(worktree))]
+    if half_done := await unfinished(worktree, state):
+        faults.append(half_done)
+    elif not (state.is_on_branch_of(worktree) and state.head):
+        expected = "a detached head" if worktree.detached else worktree.branch
+        found = f"on {state.branch}" if state.branch else "detached"
+        faults.append(f"moved branch: expected {expected}, but it is {found if state.head else 'deleted'}")
+    return faults
+
+
+async def _faults_of_commits(worktree: Worktree, head: str, committed: Sequence[str], *, intact: bool) -> list[str]:
+    """What EVEX would have held back, and an agent has committed itself."""
+
+    def of_provided_files() -> list[str]:
+        copied, made = copied_files(admin_dir(worktree)), made_by_setup(admin_dir(worktree))
+        installed = {path for path in committed if path not in made and is_under(path, made)}
+        faults = [f"committed a copied file: {path}" for path in committed if path in copied]
+        return faults + ([f"committed what the set-up made: {some_of(installed)}"] if installed else [])
+
+    faults = await asyncio.to_thread(of_provided_files)
+    # Its own upstream does not count as known: a raw file that the agent has pushed is the worst case.
+    upstream = (f"--exclude=*/{worktree.branch}", "--remotes")
+    filtered = await filtered_files(mirror_git(worktree), head, [worktree.base_sha], upstream=upstream)
+    faults += sorted({f"committed without its filter: {file.path}" for file in filtered if file.is_raw})
+    links = await stray_links(worktree_git(worktree), committed) if intact else {}
+    return faults + [f"committed {why}: {path}" for path, why in links.items()]
+
+
 async def hidden_files(git: Git) -> list[str]:
     """Files marked assume-unchanged or skip-worktree, whose changes `git status` does not report."""
-    return [entry[2:] for entry in fields(await git("ls-files", "-v", "-z")) if entry[0] == "S" or entry[0].islower()]
+    top = git.work_tree
+    assert top
+    entries = fields(await git("ls-files", "-v", "-z"))
+
+    def is_hidden(entry: str) -> bool:
+        # One that is absent hides no work: it is what a sparse clone leaves out.
+        return entry[0].islower() or (entry[0] == "S" and os.path.lexists(top / entry[2:]))
+
+    return await asyncio.to_thread(lambda: [entry[2:] for entry in entries if is_hidden(entry)])

@@ -1,18 +1,27 @@
 """Where things lie in the workspace, and the few files of git's that EVEX reads and writes itself."""
 
+import asyncio
 import os
 import shutil
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Collection
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree
-from evex.system.git import Git, read_config, read_control_file
+from evex.system.files import temporary_folder
+from evex.system.git import Git, fields, last, lines, read_config, read_control_file, require_git
 from evex.system.locks import locked
 
 # Kept beside a worktree's HEAD and index.
 RECORD = "evex-worktree.json"
-COPIED = "evex-copied"
+COPIED = "evex-copied"  # the paths from `copyFiles`
+MADE = "evex-made"  # the paths from the set-up, each with its time
+# Kept in a mirror.
+EXCLUDES = "info/exclude"
+ATTRIBUTES = "info/evex-attributes"  # not info/attributes, which would outrank the tree's own
+COPIES = "evex-copies"  # the refs that are copies of the user's
 
 
 def lock(path: Path, purpose: str = "") -> AbstractAsyncContextManager[None]:
@@ -29,30 +38,63 @@ def scratch_dir(worktree: Worktree) -> Path:
     return worktree.path.with_name(f"scratch-{worktree.path.name}")
 
 
+def support_dir(checkout: Path) -> Path:
+    """What belongs to a checkout and is no part of its tree: its cache, and its record of what it was given."""
+    return checkout.parents[1] / "environments/checkouts" / checkout.name
+
+
+def project_dir(mirror: Path) -> Path:
+    """What the set-ups of one repository share. All of it can be made again."""
+    return mirror.parents[1] / "environments/projects" / mirror.name
+
+
+def repository_git(mirror: Path, object_format: str) -> Git:
+    rules = {"core.excludesFile": str(mirror / EXCLUDES), "core.attributesFile": str(mirror / ATTRIBUTES)}
+    return Git(common_dir=mirror, object_format=object_format, options=rules, lfs_stores=[mirror / "lfs/objects"])
+
+
 def mirror_git(worktree: Worktree) -> Git:
-    return Git(common_dir=worktree.mirror, object_format="sha256" if len(worktree.base_sha) == 64 else "sha1")
+    return repository_git(worktree.mirror, "sha256" if len(worktree.base_sha) == 64 else "sha1")
 
 
 def worktree_git(worktree: Worktree, files: Path | None = None) -> Git:
     """Names every directory outright, so that the worktree's `.git` file is never followed."""
-    return Git(
-        common_dir=worktree.mirror,
-        object_format=mirror_git(worktree).object_format,
-        git_dir=admin_dir(worktree),
-        work_tree=files or worktree.path,
-    )
+    return replace(mirror_git(worktree), git_dir=admin_dir(worktree), work_tree=files or worktree.path)
 
 
 async def open_repository(common_dir: Path) -> Git:
     config = await read_config(common_dir)
-    object_format = config.get("extensions.objectformat", ["sha1"])[-1]
-    if config.get("extensions.refstorage", ["files"])[-1] != "files" or object_format not in ("sha1", "sha256"):
+    objects, refs = last(config, "extensions.objectformat", "sha1"), last(config, "extensions.refstorage", "files")
+    if refs not in ("files", "reftable") or objects not in ("sha1", "sha256"):
         raise EvexError(
-            "REPOSITORY_UNSUPPORTED",
-            f"{common_dir} is stored in a format that EVEX cannot use. "
-            "Convert it with `git refs migrate --ref-format=files`, or clone it afresh.",
+            "REPOSITORY_UNSUPPORTED", f"{common_dir} is stored in a format that EVEX cannot use. Clone it afresh."
         )
-    return Git(common_dir=common_dir, object_format=object_format)
+    if refs == "reftable":
+        await require_git((2, 45), f"{common_dir} is stored as a reftable, which")
+    return repository_git(common_dir, objects)
+
+
+@asynccontextmanager
+async def own_index(git: Git, commit: str | None = None) -> AsyncIterator[Git]:
+    """With an index that nothing else uses, and an empty folder if it has no files."""
+    async with temporary_folder() as folder:
+        git = replace(git, work_tree=git.work_tree or folder).with_env(GIT_INDEX_FILE=str(folder / "index"))
+        if commit:
+            await git("read-tree", commit)
+        yield git
+
+
+async def ignored_among(git: Git, paths: Collection[str]) -> set[str]:
+    if not paths:
+        return set()
+    # The dot keeps a name that starts with a colon from being read as a pattern.
+    done = await git.run("check-ignore", "-z", "--stdin", stdin=lines((f"./{path}" for path in paths), "\0"))
+    return {path.removeprefix("./") for path in fields(os.fsdecode(done.stdout))}
+
+
+def copied_refs(mirror: Path) -> dict[str, str]:
+    rows = (read_control_file(mirror / COPIES, max_bytes=2**28) or "").split("\n")
+    return dict(row.partition(" ")[::2] for row in rows if row)
 
 
 def pointer(file: Path, prefix: str = "") -> Path | None:
@@ -79,20 +121,36 @@ def damage(worktree: Worktree) -> str | None:
     return None
 
 
-def checked_out_at(common_dir: Path, branch: str, *, bare: bool) -> Path | None:
-    """The checkout that is on this branch, or in the middle of rebasing or bisecting it."""
-    names = (f"ref: refs/heads/{branch}", f"refs/heads/{branch}", branch)
-    for admin in [*([] if bare else [common_dir]), *common_dir.glob("worktrees/*")]:
+async def checked_out(git: Git, *, bare: bool) -> dict[str, Path]:
+    """Each branch that a checkout is on, or is in the middle of rebasing or bisecting, with that checkout."""
+
+    def read() -> list[tuple[Path, Path, list[str | None]]]:
         files = ("HEAD", "rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
-        if any(read_control_file(admin / file) in names for file in files):
-            return (pointer(admin / "gitdir") or admin).parent
-    return None
+        admins = [*([] if bare else [git.common_dir]), *git.common_dir.glob("worktrees/*")]
+        return [
+            (admin, (pointer(admin / "gitdir") or admin).parent, [read_control_file(admin / file) for file in files])
+            for admin in admins
+        ]
+
+    found: dict[str, Path] = {}
+    for admin, checkout, names in await asyncio.to_thread(read):
+        if git.uses_reftable:  # its HEAD file is only a stand-in
+            head = await replace(git, git_dir=admin, work_tree=None).run("symbolic-ref", "--quiet", "HEAD")
+            names[0] = os.fsdecode(head.stdout).strip()
+        found |= {name.removeprefix("ref: ").removeprefix("refs/heads/"): checkout for name in names if name}
+    return found
+
+
+def remove_checkout(top: Path) -> None:
+    """With all that belongs to it."""
+    remove_tree(support_dir(top))
+    remove_tree(top)
 
 
 def remove_tree(path: Path) -> None:
-    if path.is_symlink():
-        path.unlink()
-    elif path.exists():
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+    else:
         try:
             shutil.rmtree(path)
         except PermissionError:  # build tools leave read-only folders

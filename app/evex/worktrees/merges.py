@@ -6,50 +6,54 @@ leaves nothing to undo.
 
 import asyncio
 import os
-import re
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from evex.core.errors import EvexError
-from evex.core.worktrees import CheckResult, Worktree, printable
+from evex.core.worktrees import Evidence, Worktree
 from evex.settings import CurrentSettings
 from evex.system.files import write_durably
-from evex.system.git import complaint, fields, git
-from evex.worktrees import Worktrees, checkouts
-from evex.worktrees.commits import diff_between
+from evex.system.git import complaint, fields, require_git
+from evex.worktrees import Worktrees, checkouts, contents
+from evex.worktrees.commits import commit_as_user, diff_between, files_with_markers, merge_heads, tree_with
+from evex.worktrees.contents import Origin
 from evex.worktrees.layout import admin_dir, lock, mirror_git
 from evex.worktrees.plans import Request, plan_from_source
-from evex.worktrees.sources import open_source
+from evex.worktrees.sources import open_source, source_of
 from evex.worktrees.state import intact_git, read_state
 
 
 class Merge(NamedTuple):
     commit: str | None  # what the branch may move to; None after a conflict or a failed check
     conflicts: Sequence[str] = ()
-    checks: Sequence[CheckResult] = ()
+    checked: Evidence | None = None
 
 
 class Integration:
     """`line` names the branch and where it began. Its `path` is where merged trees are checked."""
 
-    def __init__(self, settings: CurrentSettings, line: Worktree) -> None:
+    def __init__(self, settings: CurrentSettings, worktrees: Worktrees, line: Worktree) -> None:
         self.line = line
         self._settings = settings
-        self._worktrees = Worktrees(settings)
+        self._worktrees = worktrees
         self._mirror = mirror_git(line)
 
-    @classmethod
-    async def start(cls, settings: CurrentSettings, name: str, repository: str, branch: str) -> "Integration":
-        """Begin the branch at the HEAD of the user's repository."""
-        if tuple(map(int, re.findall(r"\d+", await git("version"))[:2])) < (2, 38):
-            raise EvexError("GIT_TOO_OLD", "Merging needs git 2.38 or newer. Upgrade git, or keep the items read-only.")
+    @staticmethod
+    async def start(settings: CurrentSettings, name: str, cwd: Path, branch: str) -> Worktree:
+        """Begin the branch at the HEAD of the user's repository. Returns the line."""
+        await require_git((2, 38), "Merging")
         path = settings().workspace_root / "delivery" / name
         request = Request(
-            path=path, repository=repository, branch=None, head_sha=None, read_only=False, new_branch=branch
+            path=path, repository=str(cwd), branch=None, head_sha=None, read_only=False, new_branch=branch
         )
-        line = await plan_from_source(request, await open_source(repository, settings().allowed_roots))
+        source = await open_source(str(cwd), settings().allowed_roots)
+        if source.folder and (await source.git.run("cat-file", "-e", f"HEAD:{source.folder}")).returncode:
+            source = replace(source, folder="")  # it is not committed, so the work starts at the top
+        line = await plan_from_source(request, source)
         await checkouts.ensure_branch(line)
-        return cls(settings, line)
+        return line
 
     async def reading_checkout(self, name: str, tip: str) -> Worktree:
         return await self._prepare(name, self.line.branch, tip, read_only=True)
@@ -61,11 +65,10 @@ class Integration:
         conflicts = await self._catch_up(worktree, tip, message) if found or worktree.base_sha != tip else []
         return worktree.model_copy(update={"base_sha": tip}), conflicts
 
-    async def unresolved(self, base: str, commit: str) -> list[str]:
+    async def unresolved(self, worktree: Worktree) -> list[str]:
         """The files that still hold the conflict markers of `writing_checkout`."""
-        marker = "-G^(<{7}|>{7}) [0-9a-f]{40}"
-        names = await self._mirror("diff-tree", "-r", "-z", "--name-only", marker, base, commit)
-        return [printable(name) for name in fields(names)]
+        state = await read_state(await intact_git(worktree))
+        return await asyncio.to_thread(files_with_markers, worktree, state)
 
     async def diff(self, base: str, commit: str, max_chars: int) -> str:
         return await diff_between(self._mirror, base, commit, max_chars)
@@ -78,26 +81,25 @@ class Integration:
         tree, conflicts = await self._merged_tree(tip, commit)
         if conflicts is not None:
             return Merge(None, conflicts=conflicts or ["(a renamed folder)"])
-        merged = await self._mirror.commit_tree(tree, [tip, commit], message)
-        results = await self._check(merged, checks) if checks else ()
-        return Merge(merged if all(result.passed for result in results) else None, checks=results)
+        merged = await commit_as_user(self._mirror, tree, [tip, commit], message)
+        checked = await self._check(tip, merged, checks) if checks else None
+        passed = not checked or all(result.passed for result in checked.checks)
+        return Merge(merged if passed else None, checked=checked)
 
     async def advance(self, to: str) -> str | None:
         """Move the branch and copy it to the user's repository. Returns why it could not be copied, if so."""
-        await self._mirror("update-ref", "--no-deref", f"refs/heads/{self.line.branch}", to)
+        await self._mirror.update_refs(f"refs/heads/{self.line.branch}", to)
         return await self._worktrees.publish(self.line)
 
     async def _prepare(self, name: str, branch: str, head: str, *, read_only: bool) -> Worktree:
         """The commit is in the mirror already, and the name is the board's own."""
         facts = {"path": self.line.path.with_name(name), "branch": branch, "base_sha": head, "detached": read_only}
-        worktree, settings = self.line.model_copy(update=facts), self._settings()
+        worktree = self.line.model_copy(update=facts)
         async with lock(worktree.path):
-            if await asyncio.to_thread(os.path.lexists, worktree.path):
-                await checkouts.verify(worktree)
-            else:
-                source = await open_source(worktree.repository, settings.allowed_roots)
-                await checkouts.create(worktree, source, settings.workspace.copy_files)
-        return worktree
+            if not await asyncio.to_thread(os.path.lexists, worktree.path):
+                return await self._worktrees.create(worktree, await source_of(worktree, self._settings().allowed_roots))
+            await checkouts.verify(worktree)
+            return await asyncio.to_thread(checkouts.recorded, worktree.path) or worktree
 
     async def _catch_up(self, worktree: Worktree, tip: str, message: str) -> list[str]:
         await self._worktrees.commit(worktree, message)
@@ -108,16 +110,21 @@ class Integration:
                 raise EvexError(
                     "WORKTREE_DAMAGED", f"{worktree.path} left {worktree.branch}. Switch it back and retry."
                 )
-            marked = await self.unresolved(tip, state.head)
-            if await checkout.is_ancestor(tip, state.head):
-                return marked
-            tree, conflicts = await self._merged_tree(state.head, tip)
+            merging = await asyncio.to_thread(merge_heads, worktree)
+            if tip in merging or await checkout.is_ancestor(tip, state.head):
+                return await self.unresolved(worktree)
             await asyncio.to_thread((admin / "index.lock").unlink, missing_ok=True)  # no agent is at work here now
             await checkout("update-index", "-q", "--ignore-submodules", "--refresh")
-            await checkout("read-tree", "-m", "-u", state.head, tree)
+            ours = state.head
+            if merging:  # markers remain, so the files are merged again from a commit that no branch will have
+                files, _ = await tree_with(checkout, list(state.changes), state.head)
+                ours = await self._mirror.commit_tree(files, [state.head, *merging], "Unresolved")
+            tree, conflicts = await self._merged_tree(ours, tip)
+            source = await source_of(worktree, self._settings().allowed_roots)
+            await contents.switch(checkout, ours, tree, Origin(self._mirror, source))
             # Last: a merge commit made without the files would undo everything that it claims to bring in.
             await asyncio.to_thread(write_durably, admin / "MERGE_HEAD", f"{tip}\n".encode())
-        return sorted({*marked, *(conflicts or [])})
+        return sorted({*await self.unresolved(worktree), *(conflicts or [])})
 
     async def _merged_tree(self, ours: str, theirs: str) -> tuple[str, list[str] | None]:
         """The tree and, if the merge is not clean, the paths in conflict."""
@@ -127,10 +134,10 @@ class Integration:
         tree, *conflicts = fields(done.stdout.decode(errors="backslashreplace"))
         return tree, conflicts if done.returncode else None
 
-    async def _check(self, commit: str, names: Sequence[str]) -> Sequence[CheckResult]:
-        await asyncio.to_thread(checkouts.remove, self.line)  # what a crash left
+    async def _check(self, tip: str, merged: str, names: Sequence[str]) -> Evidence:
         try:
-            worktree = await self.reading_checkout(self.line.path.name, commit)
-            return (await self._worktrees.evidence(worktree, read_only=True, allowed_paths=(), checks=names)).checks
+            checked = await self._worktrees.check(self.line.model_copy(update={"base_sha": tip}), merged, names)
         finally:
             await asyncio.to_thread(checkouts.remove, self.line)
+        found = Evidence(base_sha=tip, head_sha=merged, checks=checked.results, failed_setup=checked.failed_setup)
+        return found.bounded()

@@ -7,6 +7,7 @@ refs/heads, where `fetch --prune` deletes a Child's unpushed branch and a plain 
 import asyncio
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -77,11 +78,15 @@ async def update_mirror(root: Path, repository: str, url: str) -> Path:
             await store("symbolic-ref", "refs/remotes/origin/HEAD", f"refs/remotes/origin/{default[1]}")
         stored = _without_password(url)  # Children can read the config
         wanted = {"remote.origin.url": stored, "remote.origin.fetch": _REFSPEC, "remote.origin.mirror": "false"}
-        config = await read_config(mirror)
-        for key, value in {**wanted, "evex.repository": repository, "evex.origin": stored}.items():
-            if config.get(key) != [value]:
-                await git("config", "--file", mirror / "config", "--replace-all", "--", key, value)
+        await set_config(mirror, {**wanted, "evex.repository": repository, "evex.origin": stored})
     return mirror
+
+
+async def set_config(mirror: Path, wanted: Mapping[str, str]) -> None:
+    config = await read_config(mirror)
+    for key, value in wanted.items():
+        if config.get(key) != [value]:
+            await git("config", "--file", mirror / "config", "--replace-all", "--", key, value)
 
 
 async def create_bare(mirror: Path, object_format: str) -> None:

@@ -1,18 +1,18 @@
 """Turns a request for a checkout into an exact branch and commit in a mirror, or refuses it."""
 
+import asyncio
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from evex.core.errors import EvexError
-from evex.core.worktrees import Worktree, require_branch_name
+from evex.core.worktrees import Worktree, require_branch_name, some_of
 from evex.system.git import Git
-from evex.worktrees.layout import lock
+from evex.worktrees.commits import snapshot
+from evex.worktrees.layout import checked_out
 from evex.worktrees.mirrors import fetch_command, mirror_path, open_mirror
 from evex.worktrees.sources import Source
-
-# Without a ref to tell it what the mirror has, each fetch would copy the whole history again.
-_FETCHED = "refs/evex/fetched"
+from evex.worktrees.syncing import synced_mirror
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +23,7 @@ class Request:
     head_sha: str | None
     read_only: bool
     new_branch: str
+    include_edits: bool = False
 
     def __post_init__(self) -> None:
         require_branch_name(self.wanted_branch)
@@ -37,15 +38,18 @@ class Request:
     def wanted_branch(self) -> str:
         return (self.branch or self.new_branch).removeprefix("refs/heads/")
 
-    def is_met_by(self, worktree: Worktree, repository: str) -> bool:
-        wanted = (repository, self.wanted_branch, self.read_only)
-        same = (worktree.repository, worktree.branch, worktree.detached) == wanted
-        return same and worktree.base_sha.startswith((self.head_sha or "").lower())
+    def is_met_by(self, worktree: Worktree, source: Source | None) -> bool:
+        place = (str(source.top), source.folder) if source else (self.repository, "")
+        wanted = (*place, self.wanted_branch, self.read_only)
+        same = (worktree.repository, worktree.folder, worktree.branch, worktree.detached) == wanted
+        return same and (self.include_edits or worktree.base_sha.startswith((self.head_sha or "").lower()))
 
 
 async def plan_from_mirror(request: Request) -> Worktree:
     if not (request.branch and request.head_sha):
         raise EvexError("INVALID_CHECKOUT", "A checkout of `owner/name` needs both branch and head_sha. Add them.")
+    if request.include_edits:
+        raise EvexError("INVALID_CHECKOUT", "A mirror has no uncommitted edits. Leave include_edits out.")
     mirror = await open_mirror(mirror_path(request.root, request.repository), request.repository)
     branch = request.wanted_branch
     head, *tips = await mirror.commits(request.head_sha, f"refs/heads/{branch}", f"refs/remotes/origin/{branch}")
@@ -61,32 +65,68 @@ async def plan_from_mirror(request: Request) -> Worktree:
 
 async def plan_from_source(request: Request, source: Source) -> Worktree:
     branch = request.wanted_branch
-    if not request.read_only and (checkout := await source.checked_out_at(branch)):
+    in_use = {} if request.read_only else await checked_out(source.git, bare=not source.git.work_tree)
+    if checkout := in_use.get(branch):
         raise EvexError(
             "BRANCH_IN_USE",
             f"{branch} is checked out at {checkout}, and EVEX never moves the user's checkout. "
             "Leave branch out, or name a new one.",
         )
-    mirror = await source.open_mirror(request.root)
-    names = (request.head_sha or "HEAD", f"refs/heads/{branch}")
-    their_head, theirs, upstream = await source.git.commits(*names, f"refs/remotes/origin/{branch}")
-    our_head, ours, fetched = await mirror.commits(*names, _FETCHED)
+    mirror = await synced_mirror(source, request.root, [request.head_sha] if request.head_sha else [])
+    (users_head, theirs, upstream), (named, ours) = await asyncio.gather(
+        source.git.commits("HEAD", f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"),
+        mirror.commits(request.head_sha or "HEAD", f"refs/heads/{branch}"),
+    )
     # The mirror is ahead when a Child's work has not been copied back yet.
     ahead = ours and (not theirs or await mirror.is_ancestor(theirs, ours))
     tip = ours if ahead else theirs
-    head = (their_head or our_head) if request.head_sha else (tip or upstream or their_head)
+    if request.include_edits and tip and [tip] == await mirror.commits(_edits_ref(request)):
+        tip = None  # an earlier try got as far as making the branch
+    head = named if request.head_sha else (tip or upstream or users_head)
     if head is None:
         what = f"no commit {request.head_sha}. Check the id" if request.head_sha else "no commits. Make a first one"
         raise EvexError("COMMIT_MISSING", f"{source.top} has {what} and call again.")
     if request.read_only and request.branch and not (request.head_sha or tip or upstream):
         raise EvexError("BRANCH_MISSING", f"{source.top} has no branch {branch} to inspect. Check its name.")
-    if wanted := {head, tip or head} & {their_head, theirs, upstream} - {ours, fetched}:
-        async with lock(mirror.common_dir, "-fetch"):
-            await mirror.copy_from(source.git, *filter(None, wanted))
-            await mirror("update-ref", "--no-deref", _FETCHED, head)
     await _require_match(request, mirror, head, [tip])
-    edits = head == their_head and await source.has_edits(mirror)
-    return _worktree(request, str(source.top), mirror, head, edits_left_out=edits)
+    edits = await source.edits(mirror) if head == users_head else []
+    worktree = _worktree(request, str(source.top), mirror, head).model_copy(update={"folder": source.folder})
+    if request.include_edits:
+        if head != users_head or (tip and edits and not request.read_only):
+            raise EvexError(
+                "INVALID_CHECKOUT",
+                "include_edits needs the user's HEAD, and for a writer a new branch. Leave branch and head_sha out.",
+            )
+        worktree = await _with_edits(request, worktree, source, mirror, edits) if edits else worktree
+    else:
+        worktree = worktree.model_copy(update={"edits_left_out": bool(edits)})
+    await _require_folder(worktree, mirror)
+    return worktree
+
+
+def _edits_ref(request: Request) -> str:
+    return f"refs/evex/edits/{request.path.name}"
+
+
+async def _with_edits(request: Request, worktree: Worktree, source: Source, mirror: Git, edits: list[str]) -> Worktree:
+    """The edits become the base, so that all that follows it is the Child's own."""
+    base, held = await snapshot(source, mirror, worktree.base_sha, edits)
+    if earlier := (await mirror.commits(_edits_ref(request)))[0]:
+        base = earlier
+    await mirror.update_refs(_edits_ref(request), base)
+    why = some_of(f"{path} ({reason})" for path, reason in held.items())
+    warnings = (f"These of the user's edits are left out: {why}.",) if held else ()
+    return worktree.model_copy(update={"base_sha": base, "warnings": warnings})
+
+
+async def _require_folder(worktree: Worktree, mirror: Git) -> None:
+    kind = worktree.folder and (await mirror.run("cat-file", "-t", f"{worktree.base_sha}:{worktree.folder}")).stdout
+    if kind not in ("", b"tree\n"):
+        raise EvexError(
+            "FOLDER_MISSING",
+            f"{worktree.base_sha} has no folder {worktree.folder}. "
+            f"Name {worktree.repository} or, if the folder is new, commit it or pass include_edits.",
+        )
 
 
 def branch_elsewhere(branch: str, tip: str, head: str) -> EvexError:
@@ -106,7 +146,7 @@ async def _require_match(request: Request, mirror: Git, head: str, tips: list[st
         raise branch_elsewhere(request.wanted_branch, known[0], head)
 
 
-def _worktree(request: Request, repository: str, mirror: Git, head: str, *, edits_left_out: bool = False) -> Worktree:
+def _worktree(request: Request, repository: str, mirror: Git, head: str) -> Worktree:
     return Worktree(
         path=request.path,
         mirror=mirror.common_dir,
@@ -114,5 +154,4 @@ def _worktree(request: Request, repository: str, mirror: Git, head: str, *, edit
         branch=request.wanted_branch,
         base_sha=head,
         detached=request.read_only,
-        edits_left_out=edits_left_out,
     )

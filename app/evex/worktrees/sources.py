@@ -1,127 +1,130 @@
-"""A repository of the user's, named by its path. EVEX reads it, and writes only objects and result branches."""
+"""A repository of the user's, named by its path, and read as their own git would read it."""
 
 import asyncio
-import hashlib
 import os
-import shutil
-from collections.abc import Container, Sequence
-from contextlib import suppress
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree
-from evex.system.files import write_durably
-from evex.system.git import Git, fields, git, read_control_file
-from evex.worktrees.layout import checked_out_at, lock, mirror_git, open_repository, pointer, real
-from evex.worktrees.mirrors import create_bare
+from evex.system.git import Config, Git, fields, last, users_config
+from evex.worktrees.filters import foreign_filters
+from evex.worktrees.layout import open_repository, pointer, real
 from evex.worktrees.state import read_state
+
+# These decide whether a file counts as edited, and name no program.
+_COMPARING = ("autocrlf", "eol", "filemode", "symlinks", "ignorecase", "sparsecheckout", "sparsecheckoutcone")
+_INDEX_ENTRY = re.compile(r"([^\0]+)\0(?:  .*\n)*?  size: (\d+).*\n?")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
     top: Path
+    folder: str = ""  # the one that was named, from the top
     git: Git
+    config: Config
     roots: Sequence[Path]
 
-    async def open_mirror(self, root: Path) -> Git:
-        """The mirror that EVEX keeps of this repository, made on first use."""
-        common = self.git.common_dir
-        label = (common.parent if common.name == ".git" else common).name[:40]
-        mirror = root / "mirrors" / f"{label}.{hashlib.sha256(bytes(common)).hexdigest()[:12]}.git"
-        async with lock(mirror, "-fetch"):
-            await create_bare(mirror, self.git.object_format)
-            await asyncio.to_thread(self._share_rules, mirror, await _global_excludes())
-        return Git(common_dir=mirror, object_format=self.git.object_format)
+    @property
+    def lfs_store(self) -> Path:
+        return self.git.common_dir / last(self.config, "lfs.storage", "lfs") / "objects"
 
-    async def has_edits(self, mirror: Git) -> bool:
-        return bool(self.git.work_tree and (await read_state(self._ignoring_as(mirror))).changes)
+    @property
+    def promisor(self) -> str | None:
+        """The remote that has what a partial clone lacks."""
+        marked = (key for key in self.config if re.fullmatch(r"remote\..+\.promisor", key))
+        names = (key.removeprefix("remote.").removesuffix(".promisor") for key in marked)
+        return last(self.config, "extensions.partialclone") or next(names, None)
 
-    async def checked_out_at(self, branch: str) -> Path | None:
-        return await asyncio.to_thread(checked_out_at, self.git.common_dir, branch, bare=not self.git.work_tree)
+    def with_rules_of(self, mirror: Git) -> Git:
+        """Sealed git reads neither the user's ignore files nor their attributes, but the mirror has copies."""
+        return self.git.with_options(mirror.options)
 
-    async def copy_ignored(self, patterns: Sequence[str], mirror: Git, target: Path) -> list[str]:
-        if not (patterns and self.git.work_tree):
+    async def edits(self, mirror: Git) -> list[str]:
+        """The paths that differ from HEAD, untracked ones included."""
+        if not self.git.work_tree:
             return []
-        globs = [f":(glob){pattern}" for pattern in patterns]
-        found = await self._ignoring_as(mirror)("ls-files", "-z", "-oi", "--exclude-standard", "--", *globs)
-        names = set(fields(found))
-        return await asyncio.to_thread(lambda: [name for name in sorted(names) if self._copy(name, names, target)])
+        git = self.with_rules_of(mirror)
+        changed = list((await read_state(git)).changes)
+        # Only its filter could tell whether such a file differs from its blob, so go by the size that git last saw.
+        filtered = await foreign_filters(git, changed)
+        sizes = dict(_INDEX_ENTRY.findall(await git("ls-files", "-z", "--debug"))) if filtered else {}
+        unchanged = await asyncio.to_thread(lambda: {p for p in filtered if _size(self.top / p) == sizes.get(p, "")})
+        return [path for path in changed if path not in unchanged]
 
-    def _ignoring_as(self, mirror: Git) -> Git:
-        return replace(self.git, excludes=mirror.common_dir / "info/exclude")
+    async def blobs_outside_sparse_checkout(self) -> set[str]:
+        entries = fields(await self.git("ls-files", "-t", "-s", "-z")) if self.git.work_tree else []
+        return {entry.split()[2] for entry in entries if entry.startswith("S")}
 
-    def _copy(self, name: str, names: Container[str], target: Path) -> bool:
-        origin, copy = real(self.top / name), real(target) / name
-        # Links, on either side, must not carry a file across the edge of the roots or of the worktree.
-        if not _inside(origin, self.roots) or real(copy) != copy or copy.exists():
-            return False
-        inner = str(origin.relative_to(self.top)) if origin.is_relative_to(self.top) else None
-        stays_a_link = inner and (self.top / name).is_symlink() and (inner in names or origin.is_dir())
-        if not (stays_a_link or origin.is_file()):
-            return False
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        if stays_a_link:  # as in node_modules
-            copy.symlink_to(os.path.relpath(origin, (self.top / name).parent))
-        else:
-            shutil.copy2(origin, copy)
-        return True
+    async def submodule(self, name: str, path: str) -> "Source | None":
+        """Where the user's git keeps that submodule, if it does. An agent may have chosen the name and the path."""
 
-    def _share_rules(self, mirror: Path, global_excludes: Path) -> None:
-        """Give the mirror what the user's git ignores, and where a shallow clone's history stops."""
-        common = self.git.common_dir
-        ignored = [read_control_file(real(file)) or "" for file in (global_excludes, common / "info/exclude")]
-        _update(mirror / "info/exclude", ignored)
-        if cut := read_control_file(common / "shallow"):
-            _update(mirror / "shallow", sorted({*cut.split(), *(read_control_file(mirror / "shallow") or "").split()}))
+        def locate() -> Path | None:
+            dot_git, ours = self.top / path / ".git", (self.git.git_dir or self.git.common_dir, self.git.common_dir)
+            places = [pointer(dot_git, "gitdir: ") or dot_git, *(folder / "modules" / name for folder in ours)]
+            inside = (place for place in map(real, places) if _inside(place, [self.top, self.git.common_dir]))
+            return next((place for place in inside if place not in ours and os.path.isfile(place / "HEAD")), None)
+
+        git_dir = await asyncio.to_thread(locate)
+        return await _open(self.top / path, git_dir, git_dir, self.roots, has_files=False) if git_dir else None
+
+
+def is_path(repository: str) -> bool:
+    return repository.startswith(("/", "~/"))
 
 
 async def open_source(repository: str, roots: Sequence[Path]) -> Source:
-    top, git_dir, common = await asyncio.to_thread(_locate, repository, roots)
-    store = await open_repository(common)
-    return Source(top=top, git=replace(store, git_dir=git_dir, work_tree=None if top == common else top), roots=roots)
+    named, top, git_dir, common = await asyncio.to_thread(_locate, repository, roots)
+    source = await _open(top, git_dir, common, roots, has_files=top != common)
+    return replace(source, folder="/".join(named.relative_to(top).parts))
 
 
-async def publish(worktree: Worktree, roots: Sequence[Path]) -> str | None:
-    """Copy the branch to the user's repository. Returns why not, if it could not."""
-    mirror, branch = mirror_git(worktree), worktree.branch
-    source = await open_source(worktree.repository, roots)
-    async with lock(worktree.mirror, "-publish"):
-        ours, theirs = await mirror.tip(branch), await source.git.tip(branch)
-        if ours is None:
-            return f"the branch {branch} is no longer in the mirror"
-        if ours == theirs:
-            return None
-        if theirs and not await mirror.is_ancestor(theirs, ours):
-            has_it = await source.git.is_ancestor(ours, theirs)
-            return None if has_it else f"{branch} in {source.top} has other commits"
-        await source.git.copy_from(mirror, ours, verify=True)
-        if checkout := await source.checked_out_at(branch):
-            return f"{branch} is checked out at {checkout}; `git merge {ours}` there brings the work in"
-        await source.git.move_branch(branch, to=ours, expected=theirs)
-    return None
+async def source_of(worktree: Worktree, roots: Sequence[Path]) -> Source | None:
+    return await open_source(worktree.repository, roots) if worktree.from_path else None
 
 
-def _locate(repository: str, roots: Sequence[Path]) -> tuple[Path, Path, Path]:
-    """The top of the checkout, its git directory and its common directory."""
-    if "\0" in repository or len(repository) > 1000 or not _inside(top := real(Path(repository).expanduser()), roots):
+def top_of(folder: Path) -> Path:
+    """Of the checkout that holds the folder, or else the folder itself. Blocks."""
+    return next((above for above in (folder, *folder.parents) if os.path.exists(above / ".git")), folder)
+
+
+async def _open(top: Path, git_dir: Path, common: Path, roots: Sequence[Path], *, has_files: bool) -> Source:
+    store, config = await open_repository(common), await users_config(git_dir)
+    options = {key: last(config, key) for name in _COMPARING if (key := f"core.{name}") in config}
+    git = replace(store, git_dir=git_dir, work_tree=top if has_files else None, options=options, lfs_stores=())
+    return Source(top=top, git=git, config=config, roots=roots)
+
+
+def _locate(repository: str, roots: Sequence[Path]) -> tuple[Path, Path, Path, Path]:
+    """The folder, the top of its checkout, its git directory and its common directory."""
+    if "\0" in repository or len(repository) > 1000 or not _inside(named := real(Path(repository).expanduser()), roots):
         raise _not_allowed(repository[:200], roots)
+    is_bare = os.path.isfile(named / "HEAD") and os.path.isdir(named / "objects")
+    top = named if is_bare else top_of(named)
     dot_git = top / ".git"
     git_dir = real(dot_git) if os.path.isdir(dot_git) else pointer(dot_git, "gitdir: ") or top
-    if not os.path.isfile(git_dir / "HEAD"):
-        above = next((parent for parent in top.parents if os.path.exists(parent / ".git")), None)
-        advice = f"Name the top of its repository, {above}." if above else "Check the path, or run `git init` there."
-        raise EvexError("NOT_A_REPOSITORY", f"{top} is not the top of a git repository. {advice}")
+    if not (os.path.isdir(named) and os.path.isfile(git_dir / "HEAD")):
+        raise EvexError(
+            "NOT_A_REPOSITORY", f"{named} is no folder of a git repository. Check the path, or run `git init` there."
+        )
+    if not _inside(top, roots):
+        raise _not_allowed(f"The top of its repository, {top},", roots)
     common = pointer(git_dir / "commondir") or git_dir
     # Anyone who can write in the roots can write a `.git` file, so a repository outside them must point back.
     linked = git_dir.parent == common / "worktrees" and pointer(git_dir / "gitdir") == dot_git
     if not (linked or _inside(common, roots)):
         raise _not_allowed(f"The git directory of {top}", roots)
-    return top, git_dir, common
+    return named, top, git_dir, common
 
 
 def _inside(path: Path, roots: Sequence[Path]) -> bool:
     return any(path.is_relative_to(root) for root in roots)
+
+
+def _size(file: Path) -> str | None:
+    return str(file.lstat().st_size) if os.path.lexists(file) else None
 
 
 def _not_allowed(what: str, roots: Sequence[Path]) -> EvexError:
@@ -130,16 +133,3 @@ def _not_allowed(what: str, roots: Sequence[Path]) -> EvexError:
         f"{what} is outside allowedRoots ({', '.join(map(str, roots)) or 'none'}). "
         "Name a repository inside them, or have the user add its folder to the config.",
     )
-
-
-async def _global_excludes() -> Path:
-    default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git/ignore")
-    return Path(await git("config", "--type=path", f"--default={default}", "core.excludesFile", as_user=True))
-
-
-def _update(file: Path, lines: Sequence[str]) -> None:
-    text = "\n".join(lines).rstrip("\r\n")
-    if read_control_file(file) != text:
-        with suppress(FileExistsError):
-            file.parent.mkdir()
-        write_durably(file, os.fsencode(f"{text}\n"))

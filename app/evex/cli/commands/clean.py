@@ -1,4 +1,5 @@
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -23,8 +24,8 @@ def command(
     """List worktrees, and remove those that are finished, clean, and merged or pushed."""
     settings = load_settings(config)
 
-    async def unfinished() -> set[Path]:
-        return await cleaning.unfinished_worktrees(settings) | await workboards.unfinished_worktrees(settings)
+    async def unfinished(present: Sequence[Path]) -> set[Path]:
+        return await cleaning.unfinished_worktrees(settings) | await workboards.unfinished_worktrees(settings, present)
 
     findings = uvloop.run(clean(settings, unfinished, apply=apply))
     if as_json:

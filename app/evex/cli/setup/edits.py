@@ -56,6 +56,12 @@ def change_of(file: Path, wanted: dict[tuple[str, ...], Any], ours: Sequence[str
     return Change(file, [edit for edit in edits if edit.old != edit.new])
 
 
+def write_change(change: Change) -> None:
+    """Outside the journal, so that undoing the setup does not take it back."""
+    with _naming(file := change.file):
+        _write(file, _edited(file, _read(file), [(edit.keys, edit.new) for edit in change.edits]))
+
+
 class Journal:
     def __init__(self, file: Path) -> None:
         self._file = file

@@ -64,13 +64,13 @@ class LocalChildren:
 
     async def start(self, child: Child) -> None:
         """There is no start-up to distrust: the agent begins with its Mission, already inside its sandbox."""
-        await self._sessions.agents.get(child.agent).admit(child.worktree.path, _sandbox_of(child.role))
+        await self._sessions.agents.get(child.agent).admit(child.worktree.start, _sandbox_of(child.role))
         await self._database.write(lambda db: records.add_child(db, child))
 
     async def send(self, child: Child, message: Message, *, again: bool) -> None:
         if again and await self._sessions.store.turn_by_key(_owner(child), message.id):
             return await self._store(child.id, {message.id: message.as_text()})
-        if message.kind == "MISSION" and child.role in ("reviewer", "qa"):  # most have no shell in which to run git
+        if message.kind == "MISSION" and child.role in ("reviewer", "qa"):  # not all have a shell in which to run git
             message = message.with_fields(diff=await self._worktrees.diff(child.worktree, _DIFF_CHARS))
         return await self._begin_turn(child, await self._unread(child) | {message.id: message.as_text()})
 
@@ -120,13 +120,14 @@ class LocalChildren:
             owner=_owner(child),
             session_id=previous.session_id if previous else None,
             agent=child.agent,
-            cwd=child.worktree.path,
+            cwd=child.worktree.start,
             sandbox=_sandbox_of(child.role),
             model=child.model,
             reasoning_effort=child.reasoning_effort,
             timeout_sec=self._settings().limits.local_child_turn_sec,
             extras=False,  # they could add a server or widen the sandbox
             mcp=McpServer(url=f"{access.url}/mcp", token=access.token),
+            environment=await self._worktrees.environment(child.worktree, child.agent, read_only=child.read_only),
         )
         try:
             await self._sessions.start(request)

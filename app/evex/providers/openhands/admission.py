@@ -67,7 +67,7 @@ class Admission:
     async def _create(self, settings: Settings, child: Child, access: Access) -> tuple[Json, bool]:
         body = await agent_fields(self._client, settings, child, access) | {
             "conversation_id": child.id,
-            "workspace": {"working_dir": str(child.worktree.path)},
+            "workspace": {"working_dir": str(child.worktree.start)},
             "autotitle": False,
             "max_iterations": settings.openhands.max_iterations,
             "tags": tags_of(child),

@@ -1,0 +1,204 @@
+"""Furnishes a checkout with its project's dependencies, and describes the result to the agent and to its sandbox."""
+
+import asyncio
+import json
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from evex.core.model import Model
+from evex.core.sandbox import Environment, Overlay
+from evex.core.worktrees import SetupFailure, Worktree
+from evex.system.files import write_durably
+from evex.system.git import read_control_file
+from evex.worktrees import layers
+from evex.worktrees.layers import Layer
+from evex.worktrees.layout import MADE, admin_dir, lock, project_dir, real, remove_tree, support_dir
+from evex.worktrees.left_out import agents_files
+from evex.worktrees.projects import Project
+from evex.worktrees.setups import Setup, set_up
+from evex.worktrees.sites import Site, cache_dir, shell_script
+from evex.worktrees.state import intact_git, made_by_setup
+
+_RECORD = "environment.json"
+_SCRIPT = ".zshenv"  # the one name under which zsh reads it too
+_MAX_OUTPUT_CHARS = 4000
+
+
+class _Record(Model):
+    layer: str = ""  # from the project's folder
+    is_mounted: bool = False
+    failure: SetupFailure | None = None
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What an agent is told of its checkout."""
+
+    facts: Sequence[str]
+    warnings: Sequence[str]  # these name the repository's files
+    failed_setup: SetupFailure | None
+
+
+async def furnish(site: Site, *, mounted: bool) -> Setup:
+    """Bring the worktree's dependencies up to its head. Its agent must not be at work."""
+    worktree = site.worktree
+    head = (await (await intact_git(worktree)).commits("HEAD"))[0] or worktree.base_sha
+    setup = await set_up(site, head)
+    async with lock(worktree.path):
+        old = await asyncio.to_thread(_read, worktree.path)
+        new = _Record(layer=_name(worktree, setup.layer), is_mounted=mounted, failure=_shortened(setup.failure))
+        if setup.failure or (old.layer == new.layer and not old.is_mounted):
+            new = old.model_copy(update={"failure": new.failure})  # what it has is better than nothing, or as good
+        elif (old.layer, old.is_mounted) != (new.layer, new.is_mounted):
+            await asyncio.to_thread(_make_room, worktree, setup.layer)
+            if setup.layer:
+                await layers.put(setup.layer, worktree.path, mounted=mounted)
+        await asyncio.to_thread(_write, worktree.path, new)
+    if old.layer != new.layer:
+        await asyncio.to_thread(prune, project_dir(worktree.mirror))
+    return setup
+
+
+def claim(top: Path, worktree: Worktree, layer: Layer) -> None:
+    """Keep the layer from being pruned while that checkout exists. Blocks."""
+    _write(top, _Record(layer=_name(worktree, layer)))
+
+
+def prune(project: Path) -> None:
+    """Blocks."""
+    checkouts = (project.parents[2] / "delivery" / folder.name for folder in project.parents[1].glob("checkouts/*"))
+    with suppress(OSError):  # another process may be doing the same
+        layers.prune(project, {project / _read(top).layer for top in checkouts})
+
+
+def failed_setup(worktree: Worktree) -> SetupFailure | None:
+    """Blocks."""
+    return _read(worktree.path).failure
+
+
+def environment(site: Site, project: Project, *, read_only: bool, mounted: bool) -> Environment:
+    """For a local agent's next turn. Blocks."""
+    top, record = site.worktree.path, _read(site.worktree.path)
+    layer = _layer(site.worktree, record)
+    cache_dir(top).mkdir(parents=True, exist_ok=True)
+    variables = site.variables(project, top, installing=False, installed=bool(layer))
+    overlays = layer.overlays(top, keeps_writes=not read_only) if layer and record.is_mounted else []
+    made = [top / path for path in layer.made] if layer else []
+    writable = [cache_dir(top), *(path for path in made if real(path) == path and _is_folder(layer, path, top))]
+    if read_only and mounted:  # a test runner may write where it likes, and the worktree stays as it is
+        overlays, writable = overlays or [Overlay(top, keeps_writes=False)], [top, cache_dir(top)]
+    elif read_only:
+        variables["CARGO_TARGET_DIR"] = str(cache_dir(top) / "target")
+    # A shell runs this once more after its start-up files. Without a network, a proxy only turns refusals into errors.
+    no_proxy = (
+        "" if project.entry.network else "unset $(env | sed -n 's/^\\([A-Za-z_]*_[Pp][Rr][Oo][Xx][Yy]\\)=.*/\\1/p')\n"
+    )
+    script = _write_script(top, f"{shell_script(variables, keeps_path=False)}{no_proxy}unset BASH_ENV ZDOTDIR\n")
+    return Environment(
+        top=top,
+        mirror=site.worktree.mirror,
+        variables=variables,
+        script=script,
+        writable=writable,
+        hidden=list(_all_but(site.users_checkout, project.entry.readable)) if site.users_checkout else [],
+        network=project.entry.network,
+        overlays=overlays,
+        scratch=support_dir(top),
+    )
+
+
+def briefing(site: Site, project: Project, setup: Setup, checks: Sequence[str], *, writes: bool) -> Briefing:
+    """Blocks."""
+    worktree, network = site.worktree, project.entry.network
+    facts = [f"Work in its folder {worktree.folder}."] if worktree.folder else []
+    if setup.failure:
+        facts.append("Installing the dependencies failed, so tests may not run. Say so in your report.")
+    elif setup.layer:
+        facts.append(f"The dependencies are installed, by {', '.join(_shown(step.argv) for step in project.setup)}.")
+    else:
+        facts.append("No dependencies were installed.")
+    if site.runner and setup.layer:
+        variables = site.variables(project, worktree.path, installing=False, installed=True)
+        script = _write_script(worktree.path, shell_script(variables, keeps_path=True))
+        facts.append(f"To put them on your PATH, first run {_shown(['.', str(script)])}.")
+    for name, check in project.checks.items():
+        when = "EVEX runs it on the commit, where no ignored file of yours is" if name in checks else "Optional"
+        facts.append(f"The check {name} is {_shown(check.command)}. {when}.")
+    if site.runner:
+        facts.append("Your shell has the network of the server that it runs on.")
+    elif network:
+        facts.append(f"Your shell reaches {'any host' if network is True else ', '.join(network)}, through a proxy.")
+    else:
+        facts.append("Your shell has no network but its own loopback, so it can install nothing.")
+        facts += ["Put a new dependency in the manifest: checks and your next turn will have it."] if writes else []
+    if writes and site.runner:
+        facts.append("Commit your work yourself, on the branch that is checked out.")
+    elif writes:
+        facts.append("Do not commit, and stay on the branch: EVEX commits your edits, under your summary's first line.")
+    facts = [" ".join(fact.split()) for fact in facts]
+    return Briefing(facts, (*worktree.warnings, *setup.warnings), _shortened(setup.failure))
+
+
+def _shown(argv: Sequence[str]) -> str:
+    return f"`{shlex.join(argv)[:500]}`"
+
+
+def _shortened(failure: SetupFailure | None) -> SetupFailure | None:
+    return failure and failure.model_copy(update={"output": failure.output[-_MAX_OUTPUT_CHARS:]})
+
+
+def _name(worktree: Worktree, layer: Layer | None) -> str:
+    return str(layer.folder.relative_to(project_dir(worktree.mirror))) if layer else ""
+
+
+def _layer(worktree: Worktree, record: _Record) -> Layer | None:
+    project = project_dir(worktree.mirror)
+    return layers.load(project / record.layer) if real(project / record.layer).parent.parent.parent == project else None
+
+
+def _is_folder(layer: Layer | None, path: Path, top: Path) -> bool:
+    return bool(layer and (layer.folder / "tree" / path.relative_to(top)).is_dir())
+
+
+def _read(top: Path) -> _Record:
+    with suppress(ValueError):
+        return _Record.model_validate_json(read_control_file(support_dir(top) / _RECORD) or "")
+    return _Record()
+
+
+def _write(top: Path, record: _Record) -> None:
+    support_dir(top).mkdir(parents=True, exist_ok=True)
+    write_durably(support_dir(top) / _RECORD, record.model_dump_json().encode())
+
+
+def _write_script(top: Path, text: str) -> Path:
+    if read_control_file(script := support_dir(top) / _SCRIPT) != text.rstrip("\n"):
+        write_durably(script, os.fsencode(text))
+    return script
+
+
+def _make_room(worktree: Worktree, layer: Layer | None) -> None:
+    """Take out what the last set-up made, but for folders that the agent has written in, and list what comes."""
+    top, old = worktree.path, made_by_setup(admin_dir(worktree))
+    kept = {path: time for path, time in old.items() if any(agents_files(top, path, old))}
+    for path in old.keys() - kept.keys():
+        if real((top / path).parent) == (top / path).parent:
+            remove_tree(top / path)
+    remove_tree(cache_dir(top))
+    cache_dir(top).mkdir(parents=True)
+    # What the agent has put in the place of one of these stays its own work.
+    new = {path: layer.built_ns for path in layer.made if not os.path.lexists(top / path)} if layer else {}
+    write_durably(admin_dir(worktree) / MADE, json.dumps(new | kept).encode())
+
+
+def _all_but(folder: Path, readable: Sequence[Path]) -> Iterator[Path]:
+    """The paths that hide a folder and leave out what is named as readable inside it."""
+    if not any(folder in path.parents for path in readable):
+        yield folder
+    else:
+        for entry in folder.iterdir():
+            yield from () if entry in readable or entry.is_symlink() else _all_but(entry, readable)

@@ -1,0 +1,130 @@
+"""Runs a project's commands in a throwaway checkout: in the local sandbox, or where a Child lives."""
+
+import asyncio
+import os
+import shlex
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from evex.agents.confinement import secret_paths
+from evex.core.worktrees import CheckRun, CheckRunner, Worktree
+from evex.settings import Settings
+from evex.system import lfs, sandbox
+from evex.system.slots import Slots
+from evex.worktrees import toolchains
+from evex.worktrees.contents import Contents, Origin, check_out_alone
+from evex.worktrees.layout import remove_checkout, support_dir
+from evex.worktrees.projects import Project, project_at
+from evex.worktrees.recipes import PROGRAMS
+from evex.worktrees.syncing import complete
+
+KNOWN_PROGRAMS = [program for programs in PROGRAMS.values() for program in programs]
+_FOR_ANY_SHELL = {
+    "POETRY_VIRTUALENVS_CREATE": "true",
+    "POETRY_VIRTUALENVS_IN_PROJECT": "true",
+    "HUSKY": "0",
+    "npm_config_update_notifier": "false",
+}
+# Or these would try to install again before each command, with no network.
+_ONCE_INSTALLED = {"UV_NO_SYNC": "1", "pnpm_config_verify_deps_before_run": "false"}
+_IN_THE_CACHE = {"XDG_CACHE_HOME": "", "npm_config_cache": "npm", "GOCACHE": "go-build", "MISE_STATE_DIR": "mise"}
+# What these managers install lies outside the project, so it goes in the cache, which a layer holds too.
+_INSTALLED_IN_THE_CACHE = {
+    "CARGO_HOME": "cargo",
+    "GOPATH": "go",
+    "COREPACK_HOME": "corepack",
+    "PNPM_HOME": "pnpm",
+    "YARN_GLOBAL_FOLDER": "berry",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """A worktree's project, and where its commands run."""
+
+    settings: Settings
+    worktree: Worktree
+    origin: Origin
+    runner: CheckRunner | None  # None: in the local sandbox
+    has_overlays: bool
+    slots: Slots
+
+    @property
+    def users_checkout(self) -> Path | None:
+        """Unless it holds the home folder or the workspace, and so cannot be kept out of sight."""
+        top = Path(self.worktree.repository)
+        holds_us = Path.home().is_relative_to(top) or self.worktree.path.is_relative_to(top)
+        return top if self.worktree.from_path and not holds_us else None
+
+    async def project(self, commit: str) -> Project:
+        mirror, source = self.origin.mirror, self.origin.source
+        if source:
+            await complete(source, mirror, commit)
+        return await project_at(self.settings, mirror, commit, self.worktree.repository, self.worktree.folder)
+
+    @asynccontextmanager
+    async def throwaway(self, top: Path, commit: str) -> AsyncIterator[Contents]:
+        """A checkout of exactly that commit. The caller holds the lock of its name."""
+        try:
+            await asyncio.to_thread(remove_checkout, top)
+            await asyncio.to_thread(cache_dir(top).mkdir, parents=True)
+            yield await check_out_alone(top, commit, self.origin)
+        finally:
+            await asyncio.shield(asyncio.to_thread(remove_checkout, top))
+
+    def variables(self, project: Project, top: Path, *, installing: bool, installed: bool) -> dict[str, str]:
+        """For a shell in that checkout. Where a Child lives elsewhere, PATH is what goes before its own. Blocks."""
+        found = _FOR_ANY_SHELL | (_ONCE_INSTALLED if installed and not installing else {})
+        bins = [str(top / folder) for folder in project.traits.derived.bins]
+        if self.runner:
+            return found | {"PATH": os.pathsep.join(bins)}
+        found |= toolchains.variables(project.traits.version_files, self.users_checkout, self.worktree.folder)
+        found["PATH"] = os.pathsep.join([*bins, found["PATH"]])
+        cached = _IN_THE_CACHE | (_INSTALLED_IN_THE_CACHE if installed else {})
+        found |= {name: str(cache_dir(top) / folder) for name, folder in cached.items()}
+        found["MISE_TRUSTED_CONFIG_PATHS"] = str(top)  # it runs in a sandbox
+        if "lfs" in project.traits.filters or project.traits.has_submodules:
+            command = shlex.join(lfs.command(self.origin.mirror.lfs_stores))
+            found["GIT_CONFIG_PARAMETERS"] = "'filter.lfs.process={}'".format(command.replace("'", r"'\''"))
+        return found
+
+    def confinement(self, project: Project, top: Path, contents: Contents) -> sandbox.Confinement:
+        """What any command in a throwaway checkout gets. Blocks."""
+        stores = [mirror / name for mirror in contents.mirrors for name in ("objects", "lfs")]
+        return sandbox.Confinement(
+            directory=top / self.worktree.folder,
+            writable=[top, cache_dir(top)],
+            scratch=support_dir(top),
+            readable=[*stores, *lfs.needed_files(), *project.entry.readable],
+            hidden=[*secret_paths(self.settings), *(mirror / "config" for mirror in contents.mirrors)],
+            replaced=dict.fromkeys(filter(None, [self.users_checkout])),
+        )
+
+    async def run(
+        self, argv: Sequence[str], confinement: sandbox.Confinement, variables: Mapping[str, str], timeout_sec: int
+    ) -> CheckRun:
+        variables = {"CI": "1", "NO_COLOR": "1", **variables}
+        if self.runner:
+            script = f'{shell_script(variables, keeps_path=True)}exec "$@"'
+            return await self.runner(["sh", "-c", script, "sh", *argv], confinement.directory, timeout_sec)
+        tools = await asyncio.to_thread(toolchains.readable, variables["PATH"], [argv[0], *KNOWN_PROGRAMS])
+        own = [*confinement.writable, *confinement.replaced]
+        tools = [path for path in tools if not any(map(path.is_relative_to, own))]
+        confinement = replace(confinement, readable=[*confinement.readable, *tools])
+        done = await sandbox.run(argv, confinement, env=variables, timeout_sec=timeout_sec)
+        output = done.stdout.decode(errors="replace")
+        return CheckRun(None if done.timed_out else done.returncode, output, done.timed_out)
+
+
+def cache_dir(top: Path) -> Path:
+    return support_dir(top) / "cache"
+
+
+def shell_script(variables: Mapping[str, str], *, keeps_path: bool) -> str:
+    """Exports the variables. With `keeps_path`, the shell's own PATH stays behind the one given."""
+    values = {name: shlex.quote(value) for name, value in variables.items() if value or name != "PATH"}
+    if keeps_path and "PATH" in values:
+        values["PATH"] += ':"$PATH"'
+    return "".join(f"export {shlex.quote(name)}={value}\n" for name, value in values.items())
