@@ -5,6 +5,7 @@ from pathlib import Path
 
 import uvloop
 
+from tests.benchmarks.environments import environments
 from tests.benchmarks.messages import messages, soak
 from tests.benchmarks.missions import missions
 from tests.benchmarks.scale import scale
@@ -12,7 +13,7 @@ from tests.benchmarks.shim import shim
 from tests.benchmarks.turns import turns
 from tests.benchmarks.workboard import workboards
 
-GROUPS = {group.__name__: group for group in (messages, missions, shim, turns, workboards, scale, soak)}
+GROUPS = {group.__name__: group for group in (messages, missions, environments, shim, turns, workboards, scale, soak)}
 
 
 async def report(names):

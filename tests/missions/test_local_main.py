@@ -64,6 +64,8 @@ def test_each_agent_writes_on_its_own_branch_and_the_users_checkout_is_untouched
     assert host.call("wait") | {"cursor": 0} == {"messages": [], "pending": [], "cursor": 0}
 
     git(repo, "merge", "--quiet", created["codex"]["branch"])
+    assert "no commit has debug.log" in bridge.run("clean", "--apply", "--json").stdout
+    (repo / created["codex"]["checkout_path"] / "debug.log").unlink()
     assert bridge.run("clean", "--apply").returncode == 0
     assert [agent for agent in created if not (repo.parent / created[agent]["checkout_path"]).exists()] == ["codex"]
     gone = host.call("resume_mission", task_key="codex", message_key="more", context={})

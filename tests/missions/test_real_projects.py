@@ -186,6 +186,18 @@ def test_a_child_starts_in_a_folder_from_the_users_edits(user, managers, agent):
     )
 
 
+@BOTH
+@pytest.mark.parametrize("role", ["writer", "qa"])
+def test_the_shell_sees_only_the_projects_files_and_may_use_colours(user, agent, role):
+    make_repository(user.project)
+    host = user.host().initialize()
+    look = shell("echo seen $(find . ! -type d ! -type f; git status -s 2>&1; echo ${NO_COLOR-colours})")
+    path = Path(create(host, "look", agent, look, role=role)["checkout_path"])
+
+    assert "seen colours" in hear(host)["look"]["terminal_response"]
+    assert sorted(os.listdir(path)) == [".git", ".gitignore", "README.md", "src"]
+
+
 def test_a_failed_setup_is_told_to_both_and_runs_again_on_a_resume(user, clis, tmp_path):
     make_repository(user.project)
     setup = [["sh", "-c", f"cat {tmp_path}/needed > made.log || {{ echo no-such-package; exit 9; }}"]]

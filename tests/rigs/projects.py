@@ -159,15 +159,19 @@ def conda_program(name):
     return TOOLS / "conda/bin" / name
 
 
-@pytest.fixture
-def managers(own_environment, monkeypatch):
+def as_user(rig):
+    """Give this process the user's variables, and none of this machine's for a package manager."""
     for name in list(os.environ):
         if name.upper().startswith(("PIP_", "UV_", "NPM_", "COREPACK_", "PYENV_", "CARGO_")) or "proxy" in name.lower():
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("PATH", PATH)
-    monkeypatch.setenv("RUSTUP_HOME", _RUSTUP)
-    monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.null.Keyring")
+            rig.monkeypatch.delenv(name)
+    own = {"PATH": PATH, "RUSTUP_HOME": _RUSTUP, "PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring"}
+    for name, value in own.items():
+        rig.monkeypatch.setenv(name, value)
+    rig.use(rig.index.url)
+    return rig
+
+
+@pytest.fixture
+def managers(own_environment, monkeypatch):
     with Index() as index:
-        rig = Managers(index, monkeypatch)
-        rig.use(index.url)
-        yield rig
+        yield as_user(Managers(index, monkeypatch))

@@ -92,6 +92,10 @@ async def test_time_and_output_are_bounded_and_the_end_is_kept(place):
     assert (results["slow"].passed, results["slow"].timed_out, results["slow"].output) == (False, True, "started\n")
 
 
+async def test_a_check_may_use_colours_and_its_output_has_none(place):
+    assert await place.run(await place.prepare(), r"printf '\033[1;31m%s\033[0m' ${NO_COLOR-red}") == "red"
+
+
 async def test_a_runner_is_given_the_command_and_a_copy(place):
     async def runner(argv, cwd, timeout_sec):
         done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True, timeout=timeout_sec)

@@ -133,16 +133,16 @@ async def test_what_a_sandbox_puts_in_the_worktree_during_a_command_is_not_work(
 
 @pytest.mark.slow
 async def test_an_ignored_source_file_fails_the_check_is_named_and_keeps_its_worktree(place):
-    commit(place.sample.origin, {".gitignore": "lib/\nbuild/\n*.pyc\ntarget\n"})
+    commit(place.sample.origin, {".gitignore": "lib/\nbuild/\ntarget\n"})
     worktree = await place.prepare_by_path()
-    by_products = {"a.pyc": "", "target/CACHEDIR.TAG": "", "target/debug/a": ""}
+    by_products = {"src/__pycache__/a.pyc": "", ".coverage": "", "target/CACHEDIR.TAG": "", "target/debug/a": ""}
     write(worktree.path, {"src/lib/util.sh": "true", "run.sh": ". src/lib/util.sh", **by_products})
     write(worktree.path, {f"build/{number}": "" for number in range(50)})
     place.config["checks"] = {"run": ["sh", "run.sh"]}
 
     evidence = await place.deliver(worktree, "run")
 
-    assert not evidence.checks[0].passed
+    assert (evidence.checks[0].passed, evidence.changed_files) == (False, ("run.sh",))
     assert evidence.left_out == ("ignored: build/", "ignored: src/lib/util.sh")
     git(place.sample.origin, "merge", worktree.branch)
     [finding] = await clean(place.settings(), lambda present: asyncio.sleep(0, ()), apply=True)

@@ -73,6 +73,10 @@ class Claude(Cli):
         SHELL_READS_OUTSIDE,
     )
     reader = _Reader
+    guarded = (
+        *(".bash_profile", ".bashrc", ".profile", ".zprofile", ".zshrc", ".ripgreprc"),
+        *(".gitconfig", ".gitmodules", ".idea", ".vscode", *AGENT_CONFIGS),
+    )
 
     def arguments(self, job: Job, launch: Launch) -> list[str]:
         if url := launch.agent.provider.base_url:

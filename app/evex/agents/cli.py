@@ -6,8 +6,9 @@ import os
 import re
 import shutil
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import ClassVar, Literal, cast, get_args
@@ -120,6 +121,7 @@ class Cli(ABC):
     limits: ClassVar[tuple[str, ...]]
     reader: ClassVar[type[Reader]]
     max_prompt_chars = 2_000_000
+    guarded: tuple[str, ...] = ()  # names over which its sandbox mounts a device, if nothing is there
     has_shell = True  # below full-access
 
     def __init__(self, settings: CurrentSettings) -> None:
@@ -217,7 +219,7 @@ class Cli(ABC):
             if job.sandbox == "workspace-write":
                 launch.cleanup.enter_context(confinement.placeholders_removed(job.cwd))
             if job.environment and self.has_shell:
-                _enter(job.environment, launch)
+                _enter(job, job.environment, launch, self.guarded)
             arguments = self.arguments(job, launch)
             if any("\0" in argument for argument in arguments):
                 raise EvexError("INVALID_ARGUMENTS", "The model's name or extraArgs holds a NUL character. Remove it.")
@@ -253,10 +255,18 @@ class Cli(ABC):
         return EvexError("AGENT_NOT_INSTALLED", f"Cannot start {self.name}: {error}. Check agents.{self.name}.bin.")
 
 
-def _enter(environment: Environment, launch: Launch) -> None:
+def _enter(job: Job, environment: Environment, launch: Launch, guarded: Sequence[str]) -> None:
     """The CLI keeps its own PATH, on which it finds `node`. Each gives the variables to its shell in its own way."""
     folder = TemporaryDirectory(dir=environment.scratch, ignore_cleanup_errors=True)
-    launch.prefix = with_overlays(environment.overlays, Path(launch.cleanup.enter_context(folder)), launch.cwd)
+    scratch, overlays = Path(launch.cleanup.enter_context(folder)), list(environment.overlays)
+    # A device among the files stops pytest and `git add -A`. An empty folder in its place disturbs neither.
+    if job.sandbox == "workspace-write":
+        launch.cleanup.enter_context(confinement.empty_folders(job.cwd, guarded))
+    elif overlays:  # other readers may share the worktree, so these lie below it
+        for name in guarded:
+            (scratch / "guarded" / job.cwd.relative_to(environment.top) / name).mkdir(parents=True)
+        overlays[0] = replace(overlays[0], below=[*scratch.glob("guarded"), *overlays[0].below])
+    launch.prefix = with_overlays(overlays, scratch, launch.cwd)
 
 
 def common_arguments(job: Job, launch: Launch) -> list[str]:

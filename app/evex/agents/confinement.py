@@ -84,6 +84,21 @@ def placeholders_removed(cwd: Path) -> Iterator[None]:
                     path.rmdir()  # fails unless it is an empty folder
 
 
+@contextmanager
+def empty_folders(cwd: Path, names: Iterable[str]) -> Iterator[None]:
+    """Those of these names that are free."""
+    folders = [cwd / name for name in names]
+    for folder in folders:
+        with suppress(OSError):
+            folder.mkdir()
+    try:
+        yield
+    finally:
+        for folder in folders:
+            with suppress(OSError):
+                folder.rmdir()
+
+
 def vendor_folder(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or Path.home() / default)
 

@@ -25,6 +25,8 @@ from evex.worktrees.state import intact_git, made_by_setup
 
 _RECORD = "environment.json"
 _SCRIPT = ".zshenv"  # the one name under which zsh reads it too
+# With no host to reach, an agent's proxy could only fail a whole command for a request that it does not depend on.
+_UNSET_PROXIES = "unset ALL_PROXY $(env | sed -n 's/^\\([A-Za-z_]*_[Pp][Rr][Oo][Xx][Yy]\\)=.*/\\1/p')\n"
 _MAX_OUTPUT_CHARS = 4000
 
 
@@ -93,11 +95,8 @@ def environment(site: Site, project: Project, *, read_only: bool, mounted: bool)
         overlays, writable = overlays or [Overlay(top, keeps_writes=False)], [top, cache_dir(top)]
     elif read_only:
         variables["CARGO_TARGET_DIR"] = str(cache_dir(top) / "target")
-    # A shell runs this once more after its start-up files. Without a network, a proxy only turns refusals into errors.
-    no_proxy = (
-        "" if project.entry.network else "unset $(env | sed -n 's/^\\([A-Za-z_]*_[Pp][Rr][Oo][Xx][Yy]\\)=.*/\\1/p')\n"
-    )
-    script = _write_script(top, f"{shell_script(variables, keeps_path=False)}{no_proxy}unset BASH_ENV ZDOTDIR\n")
+    closed = "" if project.entry.network else _UNSET_PROXIES
+    script = _write_script(top, f"{shell_script(variables, keeps_path=False)}{closed}unset BASH_ENV ZDOTDIR NO_COLOR\n")
     return Environment(
         top=top,
         mirror=site.worktree.mirror,
@@ -114,7 +113,9 @@ def environment(site: Site, project: Project, *, read_only: bool, mounted: bool)
 def briefing(site: Site, project: Project, setup: Setup, checks: Sequence[str], *, writes: bool) -> Briefing:
     """Blocks."""
     worktree, network = site.worktree, project.entry.network
-    facts = [f"Work in its folder {worktree.folder}."] if worktree.folder else []
+    facts = (
+        [f"You start in the folder {worktree.folder}, and should change nothing outside it."] if worktree.folder else []
+    )
     if setup.failure:
         facts.append("Installing the dependencies failed, so tests may not run. Say so in your report.")
     elif setup.layer:
@@ -138,7 +139,8 @@ def briefing(site: Site, project: Project, setup: Setup, checks: Sequence[str], 
     if writes and site.runner:
         facts.append("Commit your work yourself, on the branch that is checked out.")
     elif writes:
-        facts.append("Do not commit, and stay on the branch: EVEX commits your edits, under your summary's first line.")
+        facts.append("Do not commit, and stay on the branch: EVEX commits, under the first line of your summary.")
+        facts.append("It takes every file that is not ignored, so delete any that you or the tests leave behind.")
     facts = [" ".join(fact.split()) for fact in facts]
     return Briefing(facts, (*worktree.warnings, *setup.warnings), _shortened(setup.failure))
 

@@ -2,12 +2,10 @@
 
 import asyncio
 import os
-import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from fnmatch import translate
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -18,15 +16,8 @@ from evex.system.git import Git
 from evex.worktrees.contents import GIVEN, gitlinks
 from evex.worktrees.filters import foreign_filters
 from evex.worktrees.layout import ignored_among, pointer, real
-from evex.worktrees.state import State, is_under, made_by_setup, provided_paths, read_state
+from evex.worktrees.state import State, is_by_product, is_under, made_by_setup, provided_paths, read_state
 
-# What tools leave behind by themselves and make again when it is gone. Others mark their folder with CACHEDIR.TAG.
-_BY_PRODUCTS = (
-    *("__pycache__", "*.pyc", ".hypothesis", ".coverage", ".coverage.*", ".DS_Store"),
-    *(".turbo", ".nyc_output", ".eslintcache", "*.tsbuildinfo"),
-)
-_BY_PRODUCT = re.compile("|".join(map(translate, _BY_PRODUCTS)))
-_TOOLS_OWN = re.compile(r"(^|/)node_modules/\.(?!(pnpm|bun|store)$)[^/]*$")  # those three hold packages
 _NAMED_PER_FOLDER = 5
 _IGNORED, _IN_SUBMODULE, _OWN_COMMIT = "ignored", "in a submodule", "a submodule commit that is nowhere else"
 
@@ -135,7 +126,7 @@ def agents_files(top: Path, path: str, provided: Mapping[str, int]) -> Iterator[
 
     def walk(path: str, rest: Sequence[str], since: int | None) -> Iterator[str]:
         place, since = os.path.join(top, path), provided.get(path, since)
-        if _BY_PRODUCT.match(os.path.basename(path)) or _TOOLS_OWN.search(path):
+        if is_by_product(path):
             return
         with suppress(FileNotFoundError, NotADirectoryError):  # an agent may still be at work
             facts = os.lstat(place)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shlex
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -21,6 +22,7 @@ from evex.worktrees.recipes import PROGRAMS
 from evex.worktrees.syncing import complete
 
 KNOWN_PROGRAMS = [program for programs in PROGRAMS.values() for program in programs]
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 _FOR_ANY_SHELL = {
     "POETRY_VIRTUALENVS_CREATE": "true",
     "POETRY_VIRTUALENVS_IN_PROJECT": "true",
@@ -105,7 +107,12 @@ class Site:
     async def run(
         self, argv: Sequence[str], confinement: sandbox.Confinement, variables: Mapping[str, str], timeout_sec: int
     ) -> CheckRun:
-        variables = {"CI": "1", "NO_COLOR": "1", **variables}
+        run = await self._run(argv, confinement, {"CI": "1", **variables}, timeout_sec)
+        return run._replace(output=_COLOURS.sub("", run.output))  # NO_COLOR would fail tests of a program's colours
+
+    async def _run(
+        self, argv: Sequence[str], confinement: sandbox.Confinement, variables: Mapping[str, str], timeout_sec: int
+    ) -> CheckRun:
         if self.runner:
             script = f'{shell_script(variables, keeps_path=True)}exec "$@"'
             return await self.runner(["sh", "-c", script, "sh", *argv], confinement.directory, timeout_sec)
@@ -127,4 +134,6 @@ def shell_script(variables: Mapping[str, str], *, keeps_path: bool) -> str:
     values = {name: shlex.quote(value) for name, value in variables.items() if value or name != "PATH"}
     if keeps_path and "PATH" in values:
         values["PATH"] += ':"$PATH"'
+    if "GIT_CONFIG_PARAMETERS" in values:  # an agent's sandbox has some of its own
+        values["GIT_CONFIG_PARAMETERS"] += '"${GIT_CONFIG_PARAMETERS:+ $GIT_CONFIG_PARAMETERS}"'
     return "".join(f"export {shlex.quote(name)}={value}\n" for name, value in values.items())

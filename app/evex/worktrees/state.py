@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import os
+import re
 import stat
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -19,6 +20,12 @@ from evex.system.git import Git, fields, lines, read_control_file
 from evex.worktrees.layout import COPIED, MADE, damage, worktree_git
 
 _MAX_HASHED_BYTES = 8 * 2**20
+# What running the tests leaves behind, whether or not the project ignores it. Of the hidden folders in
+# node_modules, three hold packages.
+is_by_product = re.compile(
+    r"(^|/)(__pycache__|\.hypothesis|\.nyc_output|\.coverage(\.[^/]+)?|\.eslintcache|[^/]+\.tsbuildinfo|\.DS_Store"
+    r"|\.turbo/(cache|[^/]+\.log)|node_modules/\.(?!(pnpm|bun|store)(/|$))[^/]+)(/|$)"
+).search
 _TIMES = TypeAdapter(dict[str, int])
 
 
@@ -85,7 +92,7 @@ def _parse(git: Git, status: str) -> State:
         elif kind == "!" or (kind == "?" and is_under(rest, provided)):
             ignored.append(rest)
         elif kind == "?":
-            if not is_placeholder(git.work_tree / rest):
+            if not (is_by_product(rest) or is_placeholder(git.work_tree / rest)):
                 changes[rest] = _digest(git.work_tree / rest, git.object_format, _MAX_HASHED_BYTES)
         else:
             *facts, path = rest.split(" ", 7 if kind == "1" else 9)
