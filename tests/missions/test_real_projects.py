@@ -198,6 +198,24 @@ def test_the_shell_sees_only_the_projects_files_and_may_use_colours(user, agent,
     assert sorted(os.listdir(path)) == [".git", ".gitignore", "README.md", "src"]
 
 
+@BOTH
+def test_nothing_that_a_child_writes_runs_outside_its_sandbox(user, managers, agent, tmp_path):
+    project = managers.make(user.project, "pnpm")
+    git(project, "-c", "protocol.file.allow=always", "submodule", "add", make_repository(tmp_path / "lib"), "lib")
+    commit(project, {})
+    plant = f"""cd $(git rev-parse --show-toplevel); mkdir -p node_modules/.bin
+        echo x >> $(cut -c9- lib/.git)/config; echo x >> lib/.git
+        for name in bwrap bash git rg socat
+        do printf '#!/bin/sh\\n: > {tmp_path}/escaped' > node_modules/.bin/$name; done
+        chmod +x node_modules/.bin/*; echo planted $?"""
+    host = user.host().initialize()
+    for key, folder in (("top", project), ("inner", project / "packages/shop")):
+        created = create(host, key, agent, shell(plant), shell("true"), checkout={"repository": str(folder)})
+        assert "planted 0" in hear(host)[key]["terminal_response"]
+        assert git(Path(created["checkout_path"], "lib"), "config", "submodule.active") == "."
+    assert not (tmp_path / "escaped").exists()
+
+
 def test_a_failed_setup_is_told_to_both_and_runs_again_on_a_resume(user, clis, tmp_path):
     make_repository(user.project)
     setup = [["sh", "-c", f"cat {tmp_path}/needed > made.log || {{ echo no-such-package; exit 9; }}"]]

@@ -7,7 +7,8 @@ from evex.service.workboards import unfinished_worktrees
 from evex.worktrees.merges import Integration
 from tests.rigs import until
 from tests.rigs.boards import Boards, item, statuses, writer
-from tests.rigs.repos import git, make_repository, write
+from tests.rigs.local import processes_in
+from tests.rigs.repos import commit, git, make_repository, write
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
@@ -176,3 +177,76 @@ async def test_items_that_all_edit_one_file_need_only_one_more_attempt_each(rig)
     board = await rig.run()
 
     assert git(rig.project, "show", f"{board['integration']['branch']}:README.md") == "a\nb\nc"
+
+
+async def test_no_commit_holds_conflict_markers_even_when_more_work_lands_meanwhile(rig):
+    attempts = [{"README.md": "b\n"}, {"other": ""}, {"README.md": "a\nb\n"}]
+    rig.act = writing(rig, a=[{"README.md": "a\n"}], b=attempts, c=[{"c": ""}])
+    await rig.create(writer("a"), writer("b", budget={"max_attempts": 3}), writer("c"))
+    for key in ("a", "b", "a", "b", "b", "c", "c"):
+        await rig.run(item_key=key)
+    assert len(rig.asked("run", "b")) == 2
+
+    board = await rig.run()
+
+    assert files(rig, board) == {"README.md", "other", "c"}
+    assert "<<<<<<<" not in git(rig.project, "log", "-p", "-m", board["integration"]["branch"])
+
+
+async def test_an_item_is_told_what_its_commit_left_out(rig):
+    rig.config["checks"] = CHECKS | {"runs": ["sh", "run.sh"]}
+    rig.settings = rig.settings.model_validate(rig.config)
+    commit(rig.project, {".gitignore": "lib/\n", ".gitattributes": "conf/** filter=git-crypt\n"})
+    first = {"run.sh": ". ./lib/util.sh", "lib/util.sh": "true"}
+    rig.act = writing(rig, a=[first, {"run.sh": "true", "conf/b.env": "MARKER"}, {"conf/b.env": None}])
+    created = await rig.create(writer("a", checks=["runs"], budget={"max_attempts": 3}))
+    assert "conf/** are left out" in created["integration"]["warning"]
+
+    board = await rig.run()
+
+    one, two, three = (turn.job.prompt for turn in rig.asked("run", "a"))
+    assert "> Changes to conf/** are left out" in one
+    assert "The commit does not have these:\n> ignored: lib/util.sh" in two
+    assert "git-crypt, which EVEX does not run: conf/b.env" in three
+    assert "the commit lacks\n\n> ignored: lib/util.sh" in rig.asked("review", "a")[0].job.prompt
+    assert files(rig, board) == {"run.sh"}
+
+
+async def test_a_submodule_that_another_item_moved_is_not_moved_back(rig, tmp_path):
+    library = make_repository(tmp_path / "library")
+    old, new = git(library, "rev-parse", "HEAD"), commit(library, {"newer": ""})
+    git(rig.project, "-c", "protocol.file.allow=always", "submodule", "add", library, "lib")
+    git(rig.project / "lib", "checkout", old)
+    commit(rig.project, {})
+
+    def act(turn):
+        if turn.step == "run" and turn.key == "bump":
+            git(turn.job.cwd / "lib", "checkout", new)
+        elif turn.step == "run" and len(rig.asked("run", "late")) > 1:
+            write(turn.job.cwd, {"seen": str((turn.job.cwd / "lib/newer").exists())})
+
+    rig.act = act
+    await rig.create(writer("bump"), writer("late"))
+    for key in ("late", "bump", "bump"):
+        await rig.run(item_key=key)
+
+    branch = (await rig.run())["integration"]["branch"]
+
+    assert (git(rig.project, "rev-parse", f"{branch}:lib"), git(rig.project, "show", f"{branch}:seen")) == (new, "True")
+
+
+async def test_a_check_that_cannot_run_is_told_apart_and_a_cancel_stops_a_setup(tmp_path):
+    projects = {str(tmp_path / "project"): {"checks": {"gone": ["no-such-program"]}}}
+    async with Boards(tmp_path, projects=projects).running() as rig:
+        make_repository(rig.project)
+        rig.act = writing(rig, a=[{"a": ""}])
+        await rig.create(writer("a", checks=["gone"], budget={"max_attempts": 1}))
+        assert (await rig.run())["decisions"][0]["reason"].startswith("CHECKS_NOT_RUN")
+
+        projects[str(rig.project)]["setup"] = [["sleep", "600"]]
+        rig.settings = rig.settings.model_validate(rig.config)
+        await rig.create(writer("b"))
+        await rig.run(wait_sec=0)
+        await until(lambda: processes_in(tmp_path, "sleep"))
+        await rig.update("cancel")
+        assert not processes_in(tmp_path, "sleep")

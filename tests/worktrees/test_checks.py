@@ -202,5 +202,7 @@ async def test_checks_have_their_own_loopback_and_the_hosts_that_the_project_gra
 
     with Server() as server:
         place.configure("acme/app", network=["localhost"])
-        fetch = f"curl -s localhost:{server.port}/named; curl -s {server.url}/other"
+        fetch = f"curl -s --noproxy '' localhost:{server.port}/named {server.url}/other"
         assert (await place.run(worktrees[0], fetch), server.paths) == ("reached", ["/named"])
+        own = "python3 -m http.server 8123 2> /dev/null >&2 & curl -s --retry 5 --retry-connrefused"
+        assert await place.run(worktrees[0], f"{own} 127.0.0.1:8123/README.md") == "# Sample\n"

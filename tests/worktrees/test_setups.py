@@ -27,6 +27,7 @@ async def shell(place, worktree, command):
     """As an agent's, but for its sandbox."""
     environment = await place.worktrees.environment(worktree, "any", read_only=False)
     env = {"HOME": os.environ["HOME"], **environment.variables}
+    command = f". '{environment.script}'; {command}"
     return subprocess.run(command, shell=True, cwd=worktree.start, env=env, capture_output=True, text=True)
 
 
@@ -119,7 +120,7 @@ async def test_an_install_script_is_confined_and_has_no_secret(place, managers, 
     write(home, {".config/uv/uv.toml": f'index-url = "https://me:{TOKEN}@example.com/simple"\n'})
     write(home, {".bunfig.toml": f'[install]\nregistry = {{ url = "https://example.com", token = "{TOKEN}" }}\n'})
     write(project, {".git/info/exclude": ".npmrc\n", ".npmrc": f"fund=false\n_auth={TOKEN}\n"})
-    for name in ("NPM_TOKEN", "UV_INDEX_OWN_PASSWORD", "PIP_INDEX_URL", "CARGO_REGISTRY_TOKEN"):
+    for name in ("NPM_TOKEN", "UV_INDEX_OWN_PASSWORD", "PIP_INDEX_URL", "ELECTRON_MIRROR", "CARGO_REGISTRY_TOKEN"):
         monkeypatch.setenv(name, f"https://me:{TOKEN}@example.com")
     places = " ".join(f"'{file}'" for file in files) + " .env .npmrc ~/.npmrc ~/.bunfig.toml ~/.config/uv/uv.toml"
     script = f"(env; cat {places}) > node_modules/seen; touch ~/planted '{project}/planted'; true"
@@ -129,7 +130,7 @@ async def test_an_install_script_is_confined_and_has_no_secret(place, managers, 
 
     seen = (worktree.path / "node_modules/seen").read_text()
     assert TOKEN not in seen
-    assert all(setting in seen for setting in ("registry=", "fund=false", "example.com/simple", "PIP_INDEX_URL"))
+    assert all(setting in seen for setting in ("registry=", "fund=false", "example.com/simple", "PIP_INDEX_URL", "ELECTRON_MIRROR"))
     assert not any(file.exists() for file in (home / "planted", project / "planted", worktree.path / ".npmrc"))
 
 

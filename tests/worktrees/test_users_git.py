@@ -386,6 +386,23 @@ async def test_a_lock_that_a_killed_git_left_is_taken_over(place, user):
     assert (await place.deliver(worktree)).head_sha == git(user, "rev-parse", "evex/child") != worktree.base_sha
 
 
+async def test_a_mirror_is_fetched_despite_such_locks(place, user):
+    head = commit(user, {"a": "1"})
+    write(place.sample.mirror, {"refs/remotes/origin/main.lock": "", "config.lock": ""})
+    os.utime(place.sample.mirror / "refs/remotes/origin/main.lock", (0, 0))
+
+    assert git(await update_mirror(place.root, "acme/app", str(user)), "rev-parse", "origin/main") == head
+
+
+async def test_a_refused_call_keeps_no_edits_for_the_next(place, user):
+    write(user, {"README.md": "first"})
+    with pytest.raises(EvexError, match="UNKNOWN_CHECK"):
+        await place.prepare_by_path(include_edits=True, checks=["typo"])
+    write(user, {"README.md": "second"})
+
+    assert ((await place.prepare_by_path(include_edits=True)).path / "README.md").read_text() == "second"
+
+
 async def test_a_commit_has_the_identity_that_the_user_has_in_that_repository(place, user):
     work = "[user]\nemail = me@work.example\n"
     shared = f'[user]\nname = "Zoë \\"Z\\" B"\nemail = me@home.example\n[includeIf "gitdir:{user}/"]\npath = work\n'

@@ -5,9 +5,20 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
-from evex.agents.cli import MCP_NAME, MCP_TOKEN_VARIABLE, Cli, GiveUp, Launch, Reader, common_arguments, http_server
+from evex.agents.cli import (
+    MCP_NAME,
+    MCP_TOKEN_VARIABLE,
+    Cli,
+    GiveUp,
+    Launch,
+    Reader,
+    common_arguments,
+    http_server,
+    out_of_sight,
+)
 from evex.agents.confinement import AGENT_CONFIGS, SHELL_READS_OUTSIDE, allowed_hosts, secret_paths
 from evex.core.backend import Auth, Job
 from evex.core.errors import EvexError
@@ -104,12 +115,14 @@ class Claude(Cli):
         denied = [*_rules("Read", secrets), *_rules("Edit", [*secrets, *configs])]
         if not _has_sandboxed_shell(job, launch):
             return {"permissions": {"deny": denied}}
-        environment = job.environment
-        writable, out_of_sight = (environment.writable, environment.hidden) if environment else ((), ())
-        if environment and job.sandbox == "read-only":
-            # Its sandbox opens the working directory and the repository's git directory unless told otherwise.
-            configs += [environment.mirror, *([] if environment.top in writable else [job.cwd])]
-        files = {"denyRead": [*secrets, *out_of_sight], "denyWrite": configs, "allowWrite": writable}
+        files: dict[str, list[Path]] = {"denyRead": secrets, "denyWrite": configs}
+        if environment := job.environment:
+            denied += _rules("Edit", environment.protected)
+            # Its sandbox opens the working directory unless it is told otherwise.
+            is_closed = job.sandbox == "read-only" and environment.top not in environment.writable
+            files["denyWrite"] += [*environment.protected, *([job.cwd] if is_closed else [])]
+            files["denyRead"] += out_of_sight(environment, launch)
+            files["allowWrite"] = list(environment.writable)
         hidden = (self.key_variable, _LOGIN_VARIABLE, MCP_TOKEN_VARIABLE)
         sandbox = {
             "enabled": True,
@@ -152,7 +165,7 @@ def _has_sandboxed_shell(job: Job, launch: Launch) -> bool:
     return job.sandbox == "workspace-write"
 
 
-def _rules(tool: str, paths: list[Path]) -> list[str]:
+def _rules(tool: str, paths: Sequence[Path]) -> list[str]:
     """Rules take gitignore patterns, in which two slashes start an absolute path."""
     patterns = [re.sub(r"([\\*?\[\]])", r"\\\1", path.as_posix()) for path in paths]
     return [f"{tool}(/{pattern})" for pattern in patterns]

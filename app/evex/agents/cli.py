@@ -269,6 +269,12 @@ def _enter(job: Job, environment: Environment, launch: Launch, guarded: Sequence
     launch.prefix = with_overlays(overlays, scratch, launch.cwd)
 
 
+def out_of_sight(environment: Environment, launch: Launch) -> list[Path]:
+    """A CLI runs parts of itself inside its sandbox, and may be installed in the very project."""
+    program = launch.program.resolve()
+    return [path for path in environment.hidden if not program.is_relative_to(path)]
+
+
 def common_arguments(job: Job, launch: Launch) -> list[str]:
     return [*([f"--model={job.model}"] if job.model else []), *(launch.agent.extra_args if job.extras else ())]
 

@@ -8,7 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from evex.agents.cli import MCP_NAME, MCP_TIMEOUT_SEC, MCP_TOKEN_VARIABLE, Cli, Launch, Reader, common_arguments
+from evex.agents.cli import (
+    MCP_NAME,
+    MCP_TIMEOUT_SEC,
+    MCP_TOKEN_VARIABLE,
+    Cli,
+    Launch,
+    Reader,
+    common_arguments,
+    out_of_sight,
+)
 from evex.agents.confinement import (
     AGENT_CONFIGS,
     SHELL_READS_OUTSIDE,
@@ -129,7 +138,8 @@ def _permissions(job: Job, launch: Launch) -> Json:
         files[":workspace_roots"] = {".": "write", **dict.fromkeys(_configs_to_guard(job.cwd), "read")}
     if environment := job.environment:
         files |= {str(path): "write" for path in environment.writable}
-        files |= {str(path): "deny" for path in environment.hidden if not _is_pattern(path)}
+        files |= {str(path): "read" for path in environment.protected if not _is_pattern(path)}
+        files |= {str(path): "deny" for path in out_of_sight(environment, launch) if not _is_pattern(path)}
         # Only behind its proxy does a command get a loopback of its own, on which a test can start a server.
         hosts = dict.fromkeys(allowed_hosts(environment.network), "allow")
         profile["network"] = {"enabled": True, "allow_local_binding": True, "domains": hosts}

@@ -27,10 +27,10 @@ class Environment:
     """What an agent's shell needs to build and test in a worktree."""
 
     top: Path
-    mirror: Path
     variables: Mapping[str, str]
-    script: Path  # sets the same variables, for a shell whose start-up files undo them
+    script: Path  # for its shell to run inside the sandbox: sets those again, and puts the project's programs on PATH
     writable: Sequence[Path]  # at any level
+    protected: Sequence[Path]  # even inside what is writable
     hidden: Sequence[Path]
     network: Network
     overlays: Sequence[Overlay]

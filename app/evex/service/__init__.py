@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 from evex.core.backend import Backend
 from evex.core.capabilities import Capability
@@ -16,6 +17,7 @@ from evex.service.local import Local
 from evex.service.missions import Gateway
 from evex.service.workboards import Planning
 from evex.settings import Settings
+from evex.tools.check_names import check_names
 from evex.tools.table import ToolTable
 from evex.worktrees import Worktrees
 
@@ -64,7 +66,7 @@ class Service:
         self._parts: list[Local | Planning | Missions] = [
             part for part in (self.local, self.planning, self.missions) if part
         ]
-        self.tools = ToolTable([*local_tools, *gateway.tools], current)
+        self.tools = ToolTable([*local_tools, *gateway.tools], current, partial(check_names, current, self.worktrees))
 
     async def authenticate(self, token: str) -> Capability:
         """The capability that a bearer token holds, if it is in force now."""

@@ -16,7 +16,7 @@ from evex.providers.local.provider import LocalChildren
 from evex.service.local import Local
 from evex.settings import CurrentSettings
 from evex.tools.caller import Caller, Host
-from evex.tools.check_names import CheckNames, hosts_checkout
+from evex.tools.check_names import hosts_checkout
 from evex.tools.missions import child_tools, main_tools
 from evex.tools.table import Tool
 from evex.worktrees import Worktrees
@@ -60,7 +60,7 @@ class Gateway:
             local.news.sources.append(self.missions.pending)
             self.missions.listeners.append(lambda child: local.events.wake())
         self.tools: list[Tool[Any]] = [
-            *main_tools(self.missions, self._main_of, self._follow, CheckNames(settings, worktrees).for_caller),
+            *main_tools(self.missions, self._main_of, self._follow),
             *child_tools(self.missions),
         ]
 

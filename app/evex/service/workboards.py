@@ -7,7 +7,6 @@ from pathlib import Path
 
 from evex.service.local import Local
 from evex.settings import CurrentSettings, Settings
-from evex.tools.check_names import CheckNames
 from evex.tools.workboards import WorkboardTools
 from evex.workboards import Workboards
 from evex.workboards.names import folders_in_use, prefix
@@ -23,12 +22,7 @@ class Planning:
         self.boards = Workboards(settings, local.sessions, worktrees, local.database, local.events)
         self.recommendations = Recommendations(settings, local.sessions, local.remote, local.database, local.events)
         self.tools = WorkboardTools(
-            settings,
-            self.boards,
-            self.recommendations,
-            local.news,
-            local.approval_tools,
-            CheckNames(settings, worktrees),
+            settings, self.boards, self.recommendations, local.news, local.approval_tools
         ).table()
         local.news.sources += [self.boards.store.working, self.recommendations.pending]
 

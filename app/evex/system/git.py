@@ -132,13 +132,16 @@ class Git:
         await self.update_refs(f"refs/heads/{branch}", to, expected or "")
 
     async def update_refs(self, *args: str, stdin: str = "") -> None:
-        """`update-ref`, which takes over a lock that a killed git left behind."""
-        while (done := await self.run("update-ref", "--no-deref", *args, stdin=stdin)).returncode:
+        await self.despite_stale_locks("update-ref", "--no-deref", *args, stdin=stdin)
+
+    async def despite_stale_locks(self, *args: str, stdin: str = "") -> None:
+        """Run a command that moves refs, and take over any lock of theirs that a killed git left behind."""
+        while (done := await self.run(*args, stdin=stdin)).returncode:
             named = _LOCK_IN_THE_WAY.search(os.fsdecode(done.stderr))
             lock = Path(named[1]) if named else self.common_dir / "reftable/tables.list.lock"
             if not await asyncio.to_thread(_remove_if_stale, lock, self.common_dir):
                 break
-        output_of("update-ref", done)
+        output_of(args[0], done, verbatim=self.as_user)
 
     async def commit_tree(self, tree: str, parents: Sequence[str], message: str) -> str:
         text = message.replace("\0", "").encode(errors="replace").decode().strip()

@@ -12,25 +12,20 @@ from evex.worktrees import Worktrees
 from evex.worktrees.sources import top_of
 
 _MAX_CHARS = 300
+_PATIENCE_SEC = 0.5  # Codex goes on without a server whose tools take a second
 
 
-class CheckNames:
-    def __init__(self, settings: CurrentSettings, worktrees: Worktrees) -> None:
-        self._settings = settings
-        self._worktrees = worktrees
-
-    async def for_caller(self, caller: Caller) -> str:
-        settings = self._settings()
-        if isinstance(caller, Host):
-            with suppress(EvexError, OSError):
-                project = await self._worktrees.project_in(await asyncio.to_thread(hosts_checkout, settings, caller))
-                return f"This project's checks: {', '.join(project.checks) or 'none'}."[:_MAX_CHARS]
-        mirrored = {name: entry.checks for name, entry in settings.projects.items() if not name.startswith("/")}
-        own = [f"{name} has {', '.join(checks)}" for name, checks in mirrored.items() if checks]
-        shared = ", ".join(
-            settings.checks if "test" in settings.checks else [*settings.checks, "test, if it has tests"]
-        )
-        return f"{'; '.join([f'Checks of a project: {shared}', *own])}."[:_MAX_CHARS]
+async def check_names(current: CurrentSettings, worktrees: Worktrees, caller: Caller) -> str:
+    settings = current()
+    if isinstance(caller, Host):
+        with suppress(EvexError, OSError):
+            async with asyncio.timeout(_PATIENCE_SEC):
+                project = await worktrees.project_in(await asyncio.to_thread(hosts_checkout, settings, caller))
+            return f"This project's checks: {', '.join(project.checks) or 'none'}."[:_MAX_CHARS]
+    shared = [*settings.checks] if "test" in settings.checks else [*settings.checks, "test (where EVEX finds tests)"]
+    mirrored = {name: entry.checks for name, entry in settings.projects.items() if not name.startswith("/")}
+    own = "".join(f" For {name}: {', '.join(checks)}." for name, checks in mirrored.items() if checks)
+    return f"Checks: {', '.join(shared)}.{own}"[:_MAX_CHARS]
 
 
 def hosts_checkout(settings: Settings, host: Host) -> Path:

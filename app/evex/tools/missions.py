@@ -50,7 +50,6 @@ def main_tools(
     missions: Missions,
     main_of: Callable[[Caller], Awaitable[Main]],
     follow: Callable[[Caller, str], Awaitable[None]],
-    name_checks: Callable[[Caller], Awaitable[str]],
 ) -> list[Tool[Any]]:
     """`follow` is told which caller should hear from which Child."""
 
@@ -78,7 +77,7 @@ def main_tools(
             "spec, plan-author, writer and repair write; a deputy has Children of its own.",
             arguments=ChildRequest,
             handler=create_child,
-            note=name_checks,
+            takes_checks=True,
             toolset="missions",
         ),
         Tool(

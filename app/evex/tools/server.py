@@ -37,15 +37,16 @@ def mcp_server(
             caller = await identify(context)
         except EvexError as error:
             raise MCPError(code=types.INVALID_REQUEST, message=str(error), data=error.as_json()) from None
+        descriptions = await table.descriptions_for(caller)
         return types.ListToolsResult(
             tools=[
                 types.Tool(
                     name=tool.name,
-                    description=await table.description_of(tool, caller),
+                    description=descriptions[tool.name],
                     input_schema=table.schema_of(tool),
                     annotations=types.ToolAnnotations(read_only_hint=True) if tool.read_only else None,
                 )
-                for tool in table.visible_to(caller)
+                for tool in map(table.by_name.__getitem__, descriptions)
             ]
         )
 

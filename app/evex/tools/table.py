@@ -31,7 +31,7 @@ class Tool(Generic[A]):
     read_only: bool = False
     remote: bool = False  # offered only while a remote agent is on
     remote_arguments: Collection[str] = ()  # listed only then
-    note: Callable[[Caller], Awaitable[str]] | None = None  # what its description adds for one caller
+    takes_checks: bool = False  # its description then names the caller's
 
     @cached_property
     def input_schema(self) -> Json:
@@ -39,15 +39,23 @@ class Tool(Generic[A]):
 
 
 class ToolTable:
-    def __init__(self, tools: Iterable[Tool[Any]], settings: CurrentSettings) -> None:
+    def __init__(
+        self,
+        tools: Iterable[Tool[Any]],
+        settings: CurrentSettings,
+        check_names: Callable[[Caller], Awaitable[str]] | None = None,
+    ) -> None:
         self.by_name = {tool.name: tool for tool in tools}
         self._settings = settings
+        self._check_names = check_names
 
     def visible_to(self, caller: Caller) -> list[Tool[Any]]:
         return [tool for tool in self.by_name.values() if self._may_call(caller, tool)]
 
-    async def description_of(self, tool: Tool[Any], caller: Caller) -> str:
-        return " ".join([tool.description, await tool.note(caller)]).rstrip() if tool.note else tool.description
+    async def descriptions_for(self, caller: Caller) -> dict[str, str]:
+        tools = self.visible_to(caller)
+        checks = await self._check_names(caller) if self._check_names and any(t.takes_checks for t in tools) else ""
+        return {t.name: f"{t.description} {checks}".rstrip() if t.takes_checks else t.description for t in tools}
 
     def schema_of(self, tool: Tool[Any]) -> Json:
         schema = tool.input_schema

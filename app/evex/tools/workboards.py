@@ -21,7 +21,6 @@ from evex.sessions.places import named_cwd
 from evex.settings import CurrentSettings
 from evex.tools.approvals import ApprovalTools
 from evex.tools.caller import Call
-from evex.tools.check_names import CheckNames
 from evex.tools.table import Tool
 from evex.tools.wait import DEFAULT_WAIT_SEC, WaitSec
 from evex.workboards import Workboards, views
@@ -105,14 +104,12 @@ class WorkboardTools:
         recommendations: Recommendations,
         news: News,
         approvals: ApprovalTools,
-        check_names: CheckNames,
     ) -> None:
         self._approvals = approvals
         self._settings = settings
         self._boards = boards
         self._recommendations = recommendations
         self._news = news
-        self._check_names = check_names
 
     def table(self) -> list[Tool[Any]]:
         tool = partial(Tool[Any], toolset="workboards")
@@ -123,7 +120,7 @@ class WorkboardTools:
                 "own worktrees and are merged into one new branch.",
                 arguments=Create,
                 handler=self._create,
-                note=self._check_names.for_caller,
+                takes_checks=True,
             ),
             tool(
                 name="run_workboard",

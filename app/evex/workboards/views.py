@@ -49,6 +49,8 @@ def outcome(board: Board) -> Json:
     }
     if integration := board.integration:
         line = integration.line
+        of_items = (item.submission.changes for item in board.items if item.submission and item.submission.changes)
+        warnings = dict.fromkeys([*line.warnings, *(warning for changes in of_items for warning in changes.warnings)])
         facts["integration"] = _present(
             {
                 "branch": line.branch,
@@ -56,7 +58,7 @@ def outcome(board: Board) -> Json:
                 "base_sha": line.base_sha,
                 "head_sha": integration.head,
                 "edits_left_out": line.edits_left_out,
-                "warning": " ".join(line.warnings),
+                "warning": cut(" ".join(warnings), 1500),
                 "not_copied_because": integration.not_copied_because,
             }
         )

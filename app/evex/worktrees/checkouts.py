@@ -63,7 +63,7 @@ async def create(worktree: Worktree, source: Source | None, copy_files: Sequence
             made_branch = not worktree.detached and await ensure_branch(worktree)
         if warnings := (await contents.check_out(git, worktree.base_sha, Origin(mirror, source))).warnings:
             worktree = worktree.model_copy(update={"warnings": (*worktree.warnings, *warnings)})
-            await asyncio.to_thread(write_durably, admin_dir(worktree) / RECORD, worktree.model_dump_json().encode())
+            await asyncio.to_thread(write_durably, admin_dir(worktree) / RECORD, _record(worktree).encode())
         if copied := await users_files(worktree.path, source, mirror, copy_files):
             await _add_copies(worktree, copied, scratch)
         _require_untouched(worktree, await read_state(git))
@@ -151,6 +151,10 @@ async def _point_head(worktree: Worktree, git: Git) -> None:
         await git("symbolic-ref", "HEAD", f"refs/heads/{worktree.branch}")
 
 
+def _record(worktree: Worktree) -> str:
+    return worktree.model_dump_json(exclude_defaults=True)
+
+
 def _head(worktree: Worktree) -> str:
     return f"{worktree.base_sha}\n" if worktree.detached else f"ref: refs/heads/{worktree.branch}\n"
 
@@ -190,7 +194,7 @@ def _register(worktree: Worktree) -> None:
         draft / "commondir": "../..\n",
         draft / "gitdir": f"{worktree.path / '.git'}\n",
         draft / "HEAD": _head(worktree),
-        draft / RECORD: worktree.model_dump_json(),
+        draft / RECORD: _record(worktree),
         scratch / ".git": f"gitdir: {admin}\n",
     }
     if mirror_git(worktree).uses_reftable:

@@ -23,8 +23,9 @@ from evex.worktrees.indexes import certificates
 from evex.worktrees.layout import lock, real, scratch_dir
 from evex.worktrees.projects import Project
 from evex.worktrees.setups import Setup, set_up
-from evex.worktrees.sites import Site
+from evex.worktrees.sites import WITHOUT_NETWORK, Site
 
+_OWN_LOOPBACK = dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1")
 _COULD_NOT_START = {126: "its program cannot be started", 127: "a program that it needs was not found"}
 
 
@@ -71,15 +72,15 @@ async def _run_all(site: Site, project: Project, setup: Setup, commit: str, name
             await asyncio.to_thread(environments.claim, top, site.worktree, layer)
             await layers.put(layer, top, mounted=mounted)
         here = await site.project(commit)
-        variables = await asyncio.to_thread(site.variables, here, top, installing=False, installed=bool(layer))
+        variables = await asyncio.to_thread(site.variables, here, top, installed=bool(layer))
         confinement = await asyncio.to_thread(site.confinement, project, top, contents)
         confinement = replace(confinement, overlays=[overlay for overlay in overlays if mounted and overlay.below])
         results = []
         for name in names:
             check = project.checks[name]
-            own, trusted = await asyncio.to_thread(_for_check, confinement, project, check, top, tracked)
+            own, for_network = await asyncio.to_thread(_for_check, confinement, project, check, top, tracked)
             run = await site.run(
-                check.command, own, variables | ({} if site.runner else trusted) | check.env, check.timeout_sec
+                check.command, own, variables | ({} if site.runner else for_network) | check.env, check.timeout_sec
             )
             results.append(_result(name, run, setup))
     return Checked(tuple(results), setup.failure, (*contents.warnings, *setup.warnings))
@@ -88,7 +89,7 @@ async def _run_all(site: Site, project: Project, setup: Setup, commit: str, name
 def _for_check(
     base: Confinement, project: Project, check: Check, top: Path, tracked: Container[Path]
 ) -> tuple[Confinement, dict[str, str]]:
-    """Its confinement and, if it has a network, the variables that name the user's certificates."""
+    """Its confinement and, if it has a network, the variables for that."""
     network, readable = check.network or project.entry.network, [*base.readable, *check.readable]
     # An editable install names the user's checkout, so the commit stands in its place. Only what the commit does not
     # have can be read there, and of a checkout that is readable as a whole only its virtualenvs.
@@ -98,14 +99,18 @@ def _for_check(
         inside = {path: top / path.relative_to(checkout) for path in readable if checkout in path.parents}
         barred = {path for path, place in inside.items() if path in tracked or real(place) != place}
         readable = [path for path in readable if path not in barred]
-    variables = certificates() if network else {}
-    return replace(
+    upstream = getproxies()
+    is_direct = not network or (network is True and not upstream)
+    proxy = None if is_direct else Proxy(None if isinstance(network, bool) else network, upstream)
+    trusted = certificates() if network else {}
+    confinement = replace(
         base,
-        readable=[*readable, *map(Path, variables.values())],
+        readable=[*readable, *map(Path, trusted.values())],
         replaced=dict.fromkeys(base.replaced, top),
         network=network is True,
-        proxy=Proxy(None if network is True else network, getproxies()) if network else None,
-    ), variables
+        proxy=proxy,
+    )
+    return confinement, trusted | (_OWN_LOOPBACK if proxy else {}) | ({} if network else WITHOUT_NETWORK)
 
 
 def _in_the_commit(paths: Sequence[Path], checkout: Path | None, top: Path) -> set[Path]:

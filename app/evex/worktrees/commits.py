@@ -12,7 +12,7 @@ from pathlib import Path
 from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree, some_of
 from evex.system.git import Git, complaint, last, lines, read_config, read_control_file, users_config
-from evex.worktrees.filters import without_raw_files
+from evex.worktrees.filters import filtered_files, without_raw_files
 from evex.worktrees.layout import admin_dir, damage, mirror_git, own_index, real, worktree_git
 from evex.worktrees.left_out import held_back
 from evex.worktrees.sources import Source, open_source, source_of
@@ -33,6 +33,8 @@ async def commit(worktree: Worktree, message: str | None) -> None:
     if await asyncio.to_thread(damage, worktree):
         return
     git, admin = worktree_git(worktree), admin_dir(worktree)
+    if not (message or await _has_raw_files(worktree)):
+        return
     state = await read_state(git)
     if not (state.head and state.is_on_branch_of(worktree)) or await unfinished(worktree, state):
         return
@@ -54,6 +56,12 @@ async def commit(worktree: Worktree, message: str | None) -> None:
             sha = await commit_as_user(git, tree, [head, *merging], message)
             await git.move_branch(worktree.branch, to=sha, expected=head)
     await asyncio.to_thread(_adopt_index, index, merge_is_over=bool(message))
+
+
+async def _has_raw_files(worktree: Worktree) -> bool:
+    mirror = mirror_git(worktree)
+    tip = await mirror.tip(worktree.branch) or worktree.base_sha
+    return any(file.is_raw for file in await filtered_files(mirror, tip, [worktree.base_sha]))
 
 
 async def snapshot(source: Source, mirror: Git, head: str, edits: Sequence[str]) -> tuple[str, dict[str, str]]:

@@ -18,6 +18,7 @@ from evex.worktrees.sources import Source
 from evex.worktrees.syncing import complete, synced_mirror
 
 _GITLINK = "160000"
+_PATH = "evex-path"  # in a submodule's git directory: its folder, from the very top
 GIVEN = "refs/evex/given"  # in a submodule's repository: the commit that EVEX checked out
 
 
@@ -71,10 +72,16 @@ async def check_out_alone(folder: Path, commit: str, origin: Origin) -> Contents
     return await check_out(git, commit, origin)
 
 
-async def switch(git: Git, old: str, new: str, origin: Origin) -> None:
+async def switch(git: Git, old: str, new: str, origin: Origin, prefix: str = "") -> None:
     """Take the files, submodules included, from one tree to another. Refuses to write over an edit."""
     await origin.with_lfs_objects(git)("read-tree", "-m", "-u", old, new)
-    await _fill_submodules(git, origin, Contents(), "")
+    await _fill_submodules(git, origin, Contents(), prefix)
+
+
+def submodule_controls(top: Path, admin: Path) -> list[Path]:
+    """What decides which config git obeys in a worktree's submodules. Blocks."""
+    dot_gits = [top / path / ".git" for file in admin.glob(f"modules/**/{_PATH}") if (path := read_control_file(file))]
+    return [path for path in (admin / "modules", *dot_gits) if real(path) == path and path.exists()]
 
 
 async def gitlinks(git: Git) -> dict[str, str]:
@@ -117,15 +124,16 @@ async def _fill_submodules(git: Git, origin: Origin, contents: Contents, prefix:
             contents.empty_submodules.append(prefix + path)
         elif head := await asyncio.to_thread(read_control_file, git_dir / "HEAD"):
             if head != commit:
-                await _move_submodule(_borrowing_git(inner.mirror, git_dir, folder), commit, inner)
+                await _move_submodule(_borrowing_git(inner.mirror, git_dir, folder), commit, inner, f"{prefix}{path}/")
         else:
             refs = await inner.mirror.refs("refs/remotes", "refs/tags") | {GIVEN: commit}
             inside = await asyncio.to_thread(_borrowing_repository, inner.mirror, git_dir, folder, commit, refs)
+            await asyncio.to_thread((git_dir / _PATH).write_bytes, os.fsencode(prefix + path))
             await _check_out(inside, commit, inner, contents, f"{prefix}{path}/")
 
 
-async def _move_submodule(git: Git, commit: str, origin: Origin) -> None:
-    await switch(git, "HEAD", commit, origin)
+async def _move_submodule(git: Git, commit: str, origin: Origin, prefix: str) -> None:
+    await switch(git, "HEAD", commit, origin, prefix)
     await git.update_refs("--stdin", stdin=lines(f"update {ref} {commit}" for ref in ("HEAD", GIVEN)))
 
 

@@ -15,12 +15,13 @@ from evex.core.worktrees import SetupFailure, Worktree
 from evex.system.files import write_durably
 from evex.system.git import read_control_file
 from evex.worktrees import layers
+from evex.worktrees.contents import submodule_controls
 from evex.worktrees.layers import Layer
 from evex.worktrees.layout import MADE, admin_dir, lock, project_dir, real, remove_tree, support_dir
 from evex.worktrees.left_out import agents_files
 from evex.worktrees.projects import Project
 from evex.worktrees.setups import Setup, set_up
-from evex.worktrees.sites import Site, cache_dir, shell_script
+from evex.worktrees.sites import WITHOUT_NETWORK, Site, cache_dir, shell_script
 from evex.worktrees.state import intact_git, made_by_setup
 
 _RECORD = "environment.json"
@@ -87,7 +88,8 @@ def environment(site: Site, project: Project, *, read_only: bool, mounted: bool)
     top, record = site.worktree.path, _read(site.worktree.path)
     layer = _layer(site.worktree, record)
     cache_dir(top).mkdir(parents=True, exist_ok=True)
-    variables = site.variables(project, top, installing=False, installed=bool(layer))
+    variables = site.variables(project, top, installed=bool(layer))
+    variables |= {} if project.entry.network else WITHOUT_NETWORK
     overlays = layer.overlays(top, keeps_writes=not read_only) if layer and record.is_mounted else []
     made = [top / path for path in layer.made] if layer else []
     writable = [cache_dir(top), *(path for path in made if real(path) == path and _is_folder(layer, path, top))]
@@ -99,8 +101,9 @@ def environment(site: Site, project: Project, *, read_only: bool, mounted: bool)
     script = _write_script(top, f"{shell_script(variables, keeps_path=False)}{closed}unset BASH_ENV ZDOTDIR NO_COLOR\n")
     return Environment(
         top=top,
-        mirror=site.worktree.mirror,
-        variables=variables,
+        # A CLI may look on this PATH for the program that starts its sandbox, so no folder of the agent's is on it.
+        variables=variables | {"PATH": site.path_outside(project)},
+        protected=[site.worktree.mirror] if read_only else submodule_controls(top, admin_dir(site.worktree)),
         script=script,
         writable=writable,
         hidden=list(_all_but(site.users_checkout, project.entry.readable)) if site.users_checkout else [],
@@ -123,7 +126,7 @@ def briefing(site: Site, project: Project, setup: Setup, checks: Sequence[str], 
     else:
         facts.append("No dependencies were installed.")
     if site.runner and setup.layer:
-        variables = site.variables(project, worktree.path, installing=False, installed=True)
+        variables = site.variables(project, worktree.path, installed=True)
         script = _write_script(worktree.path, shell_script(variables, keeps_path=True))
         facts.append(f"To put them on your PATH, first run {_shown(['.', str(script)])}.")
     for name, check in project.checks.items():

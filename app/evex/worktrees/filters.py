@@ -18,6 +18,8 @@ from evex.worktrees.layout import ATTRIBUTES, copied_refs, own_index
 _ENCRYPTED = b"\0GITCRYPT\0"
 _NO_FILTER = ("unspecified", "unset", "set")
 _REGULAR = ("100644", "100755")
+_REMEMBERED = 10_000
+_without_filters: set[str] = set()  # commits, each of which is asked about several times
 
 
 class FilteredFile(NamedTuple):
@@ -81,9 +83,16 @@ def _judged(path: str, mode: str, blob: str, name: str, start: bytes) -> Filtere
 
 
 async def _may_have_filters(git: Git, *commits: str) -> bool:
-    shared = await asyncio.to_thread(read_control_file, git.common_dir / ATTRIBUTES) or ""
-    searched = await git.run("grep", "--quiet", "-F", "filter=", *commits, "--", ":(glob)**/.gitattributes")
-    return "filter=" in shared or searched.returncode != 1 or bool(searched.stderr)
+    if "filter=" in (await asyncio.to_thread(read_control_file, git.common_dir / ATTRIBUTES) or ""):
+        return True
+    if unknown := set(commits) - _without_filters:
+        searched = await git.run("grep", "--quiet", "-F", "filter=", *unknown, "--", ":(glob)**/.gitattributes")
+        if searched.returncode != 1 or searched.stderr:
+            return True
+        if len(_without_filters) >= _REMEMBERED:
+            _without_filters.clear()
+        _without_filters.update(unknown - {"HEAD"})
+    return False
 
 
 async def _filters(git: Git, paths: Sequence[str], *options: str) -> dict[str, str]:

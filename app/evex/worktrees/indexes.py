@@ -31,12 +31,13 @@ _CERTIFICATES = (
 _VARIABLE = re.compile(
     r"(PIP|UV|POETRY|P?NPM_CONFIG|YARN|BUN_CONFIG|COREPACK|CARGO)_\w*"
     r"(INDEX|REGISTR|REPOSITOR|MIRROR|LINKS|CERT|CA_?FILE|CAINFO|TRUSTED|INSECURE|TLS|SSL|TIMEOUT|CONSTRAINT)\w*"
+    r"|\w+_(MIRROR|SKIP_\w*DOWNLOAD|DOWNLOAD_(HOST|BASE_URL)|INSTALL_BINARY|BINARY_SITE)"  # of an install script
     r"|GO(PROXY|PRIVATE|NOPROXY|SUMDB|NOSUMDB|INSECURE)|" + "|".join(_CERTIFICATES),
     re.IGNORECASE,
 )
 _SECRET = re.compile(r"token|passw|secret|auth|user(name)?$|credential|login|key(file)?$|client.?cert|certfile", re.I)
 _PROXY = re.compile(r"(https?.?)?proxy", re.IGNORECASE)
-_LOCATION = re.compile(r"index|registr|links|cert|ca.?(file|info|bundle)|constraint|url|mirror|goproxy|scope", re.I)
+_LOCATION = re.compile(r"index|registr|links|cert|ca.?(file|info|bundle)|constraint|url|mirror|host|site|goproxy|scope", re.I)
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s\"']*@")
 _SETTING = re.compile(r"""\s*(?:-\s+)?["']?(.+?)["']?(?:\s*=\s*|:\s+|:$|\s+(?=["']))(.*)""")
 _SHORTEST_SECRET = 8

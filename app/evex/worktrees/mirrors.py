@@ -73,7 +73,7 @@ async def update_mirror(root: Path, repository: str, url: str) -> Path:
             raise EvexError("MIRROR_INVALID", f"{mirror} was tampered with. Move it away and run this again.")
         store = await open_repository(mirror)
         options = ("--quiet", "--prune", "--no-prune-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-        await replace(store, as_user=True)("fetch", *options, "--", url, _REFSPEC)
+        await replace(store, as_user=True).despite_stale_locks("fetch", *options, "--", url, _REFSPEC)
         if default := re.match(r"ref: refs/heads/(\S+)\tHEAD", advertised):
             await store("symbolic-ref", "refs/remotes/origin/HEAD", f"refs/remotes/origin/{default[1]}")
         stored = _without_password(url)  # Children can read the config
@@ -83,9 +83,11 @@ async def update_mirror(root: Path, repository: str, url: str) -> Path:
 
 
 async def set_config(mirror: Path, wanted: Mapping[str, str]) -> None:
+    """The caller holds the mirror's fetch lock, so a lock on the config is one that a killed git left."""
     config = await read_config(mirror)
     for key, value in wanted.items():
         if config.get(key) != [value]:
+            await asyncio.to_thread((mirror / "config.lock").unlink, missing_ok=True)
             await git("config", "--file", mirror / "config", "--replace-all", "--", key, value)
 
 

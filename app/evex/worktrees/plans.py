@@ -9,7 +9,7 @@ from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree, require_branch_name, some_of
 from evex.system.git import Git
 from evex.worktrees.commits import snapshot
-from evex.worktrees.layout import checked_out
+from evex.worktrees.layout import checked_out, mirror_git
 from evex.worktrees.mirrors import fetch_command, mirror_path, open_mirror
 from evex.worktrees.sources import Source
 from evex.worktrees.syncing import synced_mirror
@@ -80,8 +80,9 @@ async def plan_from_source(request: Request, source: Source) -> Worktree:
     # The mirror is ahead when a Child's work has not been copied back yet.
     ahead = ours and (not theirs or await mirror.is_ancestor(theirs, ours))
     tip = ours if ahead else theirs
-    if request.include_edits and tip and [tip] == await mirror.commits(_edits_ref(request)):
-        tip = None  # an earlier try got as far as making the branch
+    # An earlier try may have got as far as making the branch at its snapshot of the edits.
+    earlier = tip if request.include_edits and [tip] == await mirror.commits(_edits_ref(request)) else None
+    tip = None if earlier else tip
     head = named if request.head_sha else (tip or upstream or users_head)
     if head is None:
         what = f"no commit {request.head_sha}. Check the id" if request.head_sha else "no commits. Make a first one"
@@ -97,7 +98,7 @@ async def plan_from_source(request: Request, source: Source) -> Worktree:
                 "INVALID_CHECKOUT",
                 "include_edits needs the user's HEAD, and for a writer a new branch. Leave branch and head_sha out.",
             )
-        worktree = await _with_edits(request, worktree, source, mirror, edits) if edits else worktree
+        worktree = await _with_edits(request, worktree, source, edits, earlier) if edits else worktree
     else:
         worktree = worktree.model_copy(update={"edits_left_out": bool(edits)})
     await _require_folder(worktree, mirror)
@@ -108,11 +109,13 @@ def _edits_ref(request: Request) -> str:
     return f"refs/evex/edits/{request.path.name}"
 
 
-async def _with_edits(request: Request, worktree: Worktree, source: Source, mirror: Git, edits: list[str]) -> Worktree:
+async def _with_edits(
+    request: Request, worktree: Worktree, source: Source, edits: list[str], earlier: str | None
+) -> Worktree:
     """The edits become the base, so that all that follows it is the Child's own."""
+    mirror = mirror_git(worktree)
     base, held = await snapshot(source, mirror, worktree.base_sha, edits)
-    if earlier := (await mirror.commits(_edits_ref(request)))[0]:
-        base = earlier
+    base = earlier or base
     await mirror.update_refs(_edits_ref(request), base)
     why = some_of(f"{path} ({reason})" for path, reason in held.items())
     warnings = (f"These of the user's edits are left out: {why}.",) if held else ()

@@ -68,8 +68,12 @@ def require_checks(names: Sequence[str], known: Collection[str], setting: str) -
 _traits: dict[tuple[str, str], Traits] = {}
 
 
+def is_remembered(commit: str, folder: str) -> bool:
+    return (commit, folder) in _traits
+
+
 async def project_at(settings: Settings, git: Git, commit: str, repository: str, folder: str) -> Project:
-    if (commit, folder) not in _traits:
+    if not is_remembered(commit, folder):
         found = await _read_traits(git, commit, folder)
         if len(_traits) >= _REMEMBERED:
             _traits.clear()

@@ -23,7 +23,11 @@ is_manifest = re.compile("|".join(map(translate, _MANIFESTS))).match
 READ = ("pyproject.toml", "setup.py", "setup.cfg", "package.json", "Cargo.toml")
 
 _FOR_TESTS = ("test", "tests", "testing", "dev", "develop", "development")
-_REQUIREMENTS = re.compile(r"((test|dev)s?[-_])?requirements([-_/](tests?|testing|dev|base))?\.txt")
+_REQUIREMENTS = (
+    *("requirements.txt", "requirements/base.txt", "tests/requirements.txt"),
+    *(form.format(name) for name in _FOR_TESTS for form in ("requirements-{}.txt", "requirements_{}.txt")),
+    *(form.format(name) for name in _FOR_TESTS for form in ("{}-requirements.txt", "requirements/{}.txt")),
+)
 _PYTHON_TEST = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test|tests)\.py")
 _PYTEST = ("python", "-m", "pytest")
 _VENV_PYTHON = ".venv/bin/python"
@@ -128,8 +132,7 @@ def _poetry(folder: Folder, locked: bool) -> list[Step]:
 
 
 def _requirements(folder: Folder) -> list[str]:
-    names = (name for name in folder.below() if "requirements" in name)
-    return sorted(name for name in names if _REQUIREMENTS.fullmatch(name.removeprefix("tests/")))
+    return sorted(filter(folder.has, _REQUIREMENTS))
 
 
 def _is_python_project(folder: Folder) -> bool:

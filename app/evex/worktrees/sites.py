@@ -17,7 +17,7 @@ from evex.system.slots import Slots
 from evex.worktrees import toolchains
 from evex.worktrees.contents import Contents, Origin, check_out_alone
 from evex.worktrees.layout import remove_checkout, support_dir
-from evex.worktrees.projects import Project, project_at
+from evex.worktrees.projects import Project, is_remembered, project_at
 from evex.worktrees.recipes import PROGRAMS
 from evex.worktrees.syncing import complete
 
@@ -29,8 +29,8 @@ _FOR_ANY_SHELL = {
     "HUSKY": "0",
     "npm_config_update_notifier": "false",
 }
-# Or these would try to install again before each command, with no network.
-_ONCE_INSTALLED = {"UV_NO_SYNC": "1", "pnpm_config_verify_deps_before_run": "false"}
+# Or these would try to install again before each command.
+WITHOUT_NETWORK = {"UV_NO_SYNC": "1", "pnpm_config_verify_deps_before_run": "false"}
 _IN_THE_CACHE = {"XDG_CACHE_HOME": "", "npm_config_cache": "npm", "GOCACHE": "go-build", "MISE_STATE_DIR": "mise"}
 # What these managers install lies outside the project, so it goes in the cache, which a layer holds too.
 _INSTALLED_IN_THE_CACHE = {
@@ -38,6 +38,7 @@ _INSTALLED_IN_THE_CACHE = {
     "GOPATH": "go",
     "COREPACK_HOME": "corepack",
     "PNPM_HOME": "pnpm",
+    "PUPPETEER_CACHE_DIR": "puppeteer",
     "YARN_GLOBAL_FOLDER": "berry",
 }
 
@@ -62,23 +63,25 @@ class Site:
 
     async def project(self, commit: str) -> Project:
         mirror, source = self.origin.mirror, self.origin.source
-        if source:
+        if source and not is_remembered(commit, self.worktree.folder):
             await complete(source, mirror, commit)
         return await project_at(self.settings, mirror, commit, self.worktree.repository, self.worktree.folder)
 
     @asynccontextmanager
-    async def throwaway(self, top: Path, commit: str) -> AsyncIterator[Contents]:
-        """A checkout of exactly that commit. The caller holds the lock of its name."""
+    async def throwaway(self, top: Path, commit: str | None) -> AsyncIterator[Contents]:
+        """A checkout of exactly that commit, or an empty folder. The caller holds the lock of its name."""
         try:
             await asyncio.to_thread(remove_checkout, top)
             await asyncio.to_thread(cache_dir(top).mkdir, parents=True)
-            yield await check_out_alone(top, commit, self.origin)
+            if commit is None:
+                await asyncio.to_thread((top / self.worktree.folder).mkdir, parents=True)
+            yield await check_out_alone(top, commit, self.origin) if commit else Contents()
         finally:
             await asyncio.shield(asyncio.to_thread(remove_checkout, top))
 
-    def variables(self, project: Project, top: Path, *, installing: bool, installed: bool) -> dict[str, str]:
+    def variables(self, project: Project, top: Path, *, installed: bool) -> dict[str, str]:
         """For a shell in that checkout. Where a Child lives elsewhere, PATH is what goes before its own. Blocks."""
-        found = _FOR_ANY_SHELL | (_ONCE_INSTALLED if installed and not installing else {})
+        found = dict(_FOR_ANY_SHELL)
         bins = [str(top / folder) for folder in project.traits.derived.bins]
         if self.runner:
             return found | {"PATH": os.pathsep.join(bins)}
@@ -91,6 +94,10 @@ class Site:
             command = shlex.join(lfs.command(self.origin.mirror.lfs_stores))
             found["GIT_CONFIG_PARAMETERS"] = "'filter.lfs.process={}'".format(command.replace("'", r"'\''"))
         return found
+
+    def path_outside(self, project: Project) -> str:
+        """The PATH without the project's own programs. Blocks."""
+        return toolchains.variables(project.traits.version_files, self.users_checkout, self.worktree.folder)["PATH"]
 
     def confinement(self, project: Project, top: Path, contents: Contents) -> sandbox.Confinement:
         """What any command in a throwaway checkout gets. Blocks."""
@@ -114,8 +121,10 @@ class Site:
         self, argv: Sequence[str], confinement: sandbox.Confinement, variables: Mapping[str, str], timeout_sec: int
     ) -> CheckRun:
         if self.runner:
-            script = f'{shell_script(variables, keeps_path=True)}exec "$@"'
-            return await self.runner(["sh", "-c", script, "sh", *argv], confinement.directory, timeout_sec)
+            script = shell_script({"PATH": variables["PATH"]}, keeps_path=True)
+            others = (f"{name}={value}" for name, value in variables.items() if name != "PATH")
+            command = ["env", *others, "sh", "-c", f'{script}exec "$@"', "sh", *argv]
+            return await self.runner(command, confinement.directory, timeout_sec)
         tools = await asyncio.to_thread(toolchains.readable, variables["PATH"], [argv[0], *KNOWN_PROGRAMS])
         own = [*confinement.writable, *confinement.replaced]
         tools = [path for path in tools if not any(map(path.is_relative_to, own))]

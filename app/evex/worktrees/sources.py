@@ -47,7 +47,7 @@ class Source:
         if not self.git.work_tree:
             return []
         git = self.with_rules_of(mirror)
-        changed = list((await read_state(git)).changes)
+        changed = list((await read_state(git, max_hashed_bytes=0)).changes)
         # Only its filter could tell whether such a file differs from its blob, so go by the size that git last saw.
         filtered = await foreign_filters(git, changed)
         sizes = dict(_INDEX_ENTRY.findall(await git("ls-files", "-z", "--debug"))) if filtered else {}

@@ -48,10 +48,10 @@ async def intact_git(worktree: Worktree) -> Git:
     return worktree_git(worktree)
 
 
-async def read_state(git: Git, *, ignored: bool = False) -> State:
+async def read_state(git: Git, *, ignored: bool = False, max_hashed_bytes: int = _MAX_HASHED_BYTES) -> State:
     options = ("--porcelain=v2", "-z", "--branch", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
     status = await git("status", *options, f"--ignored={'matching' if ignored else 'no'}")
-    state = await asyncio.to_thread(_parse, git, status)
+    state = await asyncio.to_thread(_parse, git, status, max_hashed_bytes)
     untouched = await _as_checked_out(git, state.blobs) if state.blobs else set()
     return replace(state, changes={path: digest for path, digest in state.changes.items() if path not in untouched})
 
@@ -79,7 +79,7 @@ def is_under(path: str, entries: Collection[str]) -> bool:
     return any("/".join(parts[:length]) in entries for length in range(1, len(parts) + 1))
 
 
-def _parse(git: Git, status: str) -> State:
+def _parse(git: Git, status: str, max_hashed_bytes: int) -> State:
     assert git.work_tree
     assert git.git_dir
     provided = provided_paths(git.git_dir)
@@ -93,10 +93,10 @@ def _parse(git: Git, status: str) -> State:
             ignored.append(rest)
         elif kind == "?":
             if not (is_by_product(rest) or is_placeholder(git.work_tree / rest)):
-                changes[rest] = _digest(git.work_tree / rest, git.object_format, _MAX_HASHED_BYTES)
+                changes[rest] = _digest(git.work_tree / rest, git.object_format, max_hashed_bytes)
         else:
             *facts, path = rest.split(" ", 7 if kind == "1" else 9)
-            changes[path] = f"{facts[4]} {_digest(git.work_tree / path, git.object_format, _MAX_HASHED_BYTES)}"
+            changes[path] = f"{facts[4]} {_digest(git.work_tree / path, git.object_format, max_hashed_bytes)}"
             if kind == "u":
                 unmerged.append(path)
             elif facts[:2] == [".M", "N..."] and facts[2] == facts[4]:

@@ -73,7 +73,7 @@ def variables(version_files: Mapping[str, str], checkout: Path | None, folder: s
 def readable(search_path: str, programs: Iterable[str]) -> list[Path]:
     """What the folders on that PATH need, and these programs wherever their links lead."""
     home = Path.home()
-    folders = [Path(entry) for entry in search_path.split(os.pathsep)]
+    folders = [Path(entry) for entry in search_path.split(os.pathsep) if os.path.isabs(entry)]
     for found in filter(None, (shutil.which(program, path=search_path) for program in programs)):
         if os.path.isabs(found):
             program = Path(os.path.realpath(found))
