@@ -216,6 +216,22 @@ def test_nothing_that_a_child_writes_runs_outside_its_sandbox(user, managers, ag
     assert not (tmp_path / "escaped").exists()
 
 
+def test_claude_can_commit_for_itself_but_delivers_no_secret_and_forges_no_ref_of_the_users(user):
+    project = make_repository(user.project, {".gitattributes": "conf/** filter=git-crypt\n"})
+    write(Path.home(), {".gitconfig": "[user]\nname = Zoë\nemail = zoe@example.com\n"})
+    host = user.host().initialize()
+    work = "mkdir conf; echo MARKER > conf/b.env; touch code; git add -A; git commit -qm Mine"
+    forge = "git update-ref refs/remotes/origin/HEAD HEAD; git tag forged"
+    path = create(host, "own", "claude", shell(f"{work}; {forge}"), report())["checkout_path"]
+
+    result = hear(host)["own"]
+
+    assert [commit["subject"] for commit in result["evidence"]["commits"]] == ["Mine"]
+    assert git(project, "diff", "--name-only", "main", result["branch"]) == "code"
+    assert result["evidence"]["left_out"] == ["under the filter git-crypt, which EVEX does not run: conf/b.env"]
+    assert git(path, "for-each-ref", "refs/remotes", "refs/tags") == ""
+
+
 def test_a_failed_setup_is_told_to_both_and_runs_again_on_a_resume(user, clis, tmp_path):
     make_repository(user.project)
     setup = [["sh", "-c", f"cat {tmp_path}/needed > made.log || {{ echo no-such-package; exit 9; }}"]]

@@ -130,7 +130,10 @@ async def test_an_install_script_is_confined_and_has_no_secret(place, managers, 
 
     seen = (worktree.path / "node_modules/seen").read_text()
     assert TOKEN not in seen
-    assert all(setting in seen for setting in ("registry=", "fund=false", "example.com/simple", "PIP_INDEX_URL", "ELECTRON_MIRROR"))
+    assert all(
+        setting in seen
+        for setting in ("registry=", "fund=false", "example.com/simple", "PIP_INDEX_URL", "ELECTRON_MIRROR")
+    )
     assert not any(file.exists() for file in (home / "planted", project / "planted", worktree.path / ".npmrc"))
 
 

@@ -17,7 +17,7 @@ from evex.system.git import read_control_file
 from evex.worktrees import layers
 from evex.worktrees.contents import submodule_controls
 from evex.worktrees.layers import Layer
-from evex.worktrees.layout import MADE, admin_dir, lock, project_dir, real, remove_tree, support_dir
+from evex.worktrees.layout import COPIES, MADE, admin_dir, lock, project_dir, real, remove_tree, support_dir
 from evex.worktrees.left_out import agents_files
 from evex.worktrees.projects import Project
 from evex.worktrees.setups import Setup, set_up
@@ -103,7 +103,7 @@ def environment(site: Site, project: Project, *, read_only: bool, mounted: bool)
         top=top,
         # A CLI may look on this PATH for the program that starts its sandbox, so no folder of the agent's is on it.
         variables=variables | {"PATH": site.path_outside(project)},
-        protected=[site.worktree.mirror] if read_only else submodule_controls(top, admin_dir(site.worktree)),
+        protected=[site.worktree.mirror] if read_only else _not_for_writers(site.worktree),
         script=script,
         writable=writable,
         hidden=list(_all_but(site.users_checkout, project.entry.readable)) if site.users_checkout else [],
@@ -146,6 +146,15 @@ def briefing(site: Site, project: Project, setup: Setup, checks: Sequence[str], 
         facts.append("It takes every file that is not ignored, so delete any that you or the tests leave behind.")
     facts = [" ".join(fact.split()) for fact in facts]
     return Briefing(facts, (*worktree.warnings, *setup.warnings), _shortened(setup.failure))
+
+
+def _not_for_writers(worktree: Worktree) -> list[Path]:
+    """A CLI may let its agent commit. But these refs and rules say what is the user's, and so is trusted."""
+    with suppress(FileExistsError):
+        (worktree.mirror / "packed-refs").touch(exist_ok=False)
+    (worktree.mirror / "refs/remotes").mkdir(exist_ok=True)
+    shared = (worktree.mirror / name for name in ("packed-refs", "refs/remotes", "refs/tags", "info", COPIES))
+    return [*filter(Path.exists, shared), *submodule_controls(worktree.path, admin_dir(worktree))]
 
 
 def _shown(argv: Sequence[str]) -> str:

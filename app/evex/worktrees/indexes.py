@@ -37,7 +37,9 @@ _VARIABLE = re.compile(
 )
 _SECRET = re.compile(r"token|passw|secret|auth|user(name)?$|credential|login|key(file)?$|client.?cert|certfile", re.I)
 _PROXY = re.compile(r"(https?.?)?proxy", re.IGNORECASE)
-_LOCATION = re.compile(r"index|registr|links|cert|ca.?(file|info|bundle)|constraint|url|mirror|host|site|goproxy|scope", re.I)
+_LOCATION = re.compile(
+    r"index|registr|links|cert|ca.?(file|info|bundle)|constraint|url|mirror|host|site|goproxy|scope", re.I
+)
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s\"']*@")
 _SETTING = re.compile(r"""\s*(?:-\s+)?["']?(.+?)["']?(?:\s*=\s*|:\s+|:$|\s+(?=["']))(.*)""")
 _SHORTEST_SECRET = 8
