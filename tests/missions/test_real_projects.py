@@ -191,7 +191,9 @@ def test_a_child_starts_in_a_folder_from_the_users_edits(user, managers, agent):
 def test_the_shell_sees_only_the_projects_files_and_may_use_colours(user, agent, role):
     make_repository(user.project)
     host = user.host().initialize()
-    look = shell("echo seen $(find . ! -type d ! -type f; git status -s 2>&1; echo ${NO_COLOR-colours})")
+    look = shell(
+        "echo seen $(find . ! -type d ! -type f; git status -s 2>&1; echo ${NO_COLOR-$(printenv TERM)}colours)"
+    )
     path = Path(create(host, "look", agent, look, role=role)["checkout_path"])
 
     assert "seen colours" in hear(host)["look"]["terminal_response"]

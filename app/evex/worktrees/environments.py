@@ -28,6 +28,8 @@ _RECORD = "environment.json"
 _SCRIPT = ".zshenv"  # the one name under which zsh reads it too
 # With no host to reach, an agent's proxy could only fail a whole command for a request that it does not depend on.
 _UNSET_PROXIES = "unset ALL_PROXY $(env | sed -n 's/^\\([A-Za-z_]*_[Pp][Rr][Oo][Xx][Yy]\\)=.*/\\1/p')\n"
+# The last two are a CLI's own, and would make tests of a terminal program fail that pass in a check.
+_UNSET_AT_LAST = "unset BASH_ENV ZDOTDIR NO_COLOR TERM\n"
 _MAX_OUTPUT_CHARS = 4000
 
 
@@ -98,7 +100,7 @@ def environment(site: Site, project: Project, *, read_only: bool, mounted: bool)
     elif read_only:
         variables["CARGO_TARGET_DIR"] = str(cache_dir(top) / "target")
     closed = "" if project.entry.network else _UNSET_PROXIES
-    script = _write_script(top, f"{shell_script(variables, keeps_path=False)}{closed}unset BASH_ENV ZDOTDIR NO_COLOR\n")
+    script = _write_script(top, f"{shell_script(variables, keeps_path=False)}{closed}{_UNSET_AT_LAST}")
     return Environment(
         top=top,
         # A CLI may look on this PATH for the program that starts its sandbox, so no folder of the agent's is on it.
