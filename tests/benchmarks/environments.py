@@ -10,7 +10,7 @@ import pytest
 from evex.demo.model import ScriptedModel
 from evex.demo.script import mcp, reply, script, shell
 from tests.benchmarks.figures import Figure, in_turn, timed
-from tests.rigs.bridge import Bridge
+from tests.rigs.bridge import Bridge, eventually
 from tests.rigs.clis import Clis
 from tests.rigs.dialects import CLI_DIALECTS
 from tests.rigs.indexes import Index
@@ -55,6 +55,7 @@ async def readiness(host, managers, project, kind, agents):
             os.sync()
             took = await timed(lambda: create(host, agent, project, reply("done")))()
             hear(host)
+            eventually(lambda: not list(Path.home().glob(".local/share/evex/environments/projects/*/layers/*/*/*.new")))
             return took
 
         return once
@@ -64,7 +65,7 @@ async def readiness(host, managers, project, kind, agents):
         path = project.with_name(next(_keys))
         return await timed(lambda: (git(project, "worktree", "add", path), managers.sh(path, INSTALLS[kind])))()
 
-    return await in_turn(5, *map(through_evex, agents), by_hand)
+    return await in_turn(3, *map(through_evex, agents), by_hand)
 
 
 async def checks(host, folder):
@@ -104,7 +105,7 @@ async def environments(folder):
                 mounted, copied, by_hand = await readiness(host, managers, project, kind, ("codex", "gemini"))
                 case, target = f"{kind}, {packages * 100:,} files", 1 / 3 if (kind, packages) == ("npm", 400) else 1.2
                 yield Figure(f"`create_child`, mounted: {case}", "ms", mounted, by_hand, target)
-                yield Figure(f"`create_child`, copied: {case}", "ms", copied, by_hand, target)
+                yield Figure(f"`create_child`, spare copy: {case}", "ms", copied, by_hand, target)
             beside_data, beside_none = await checks(host, bridge.project)
             yield Figure(
                 "A turn and its check: 2 GB of ignored files against none", "ms", beside_data, beside_none, 1.2

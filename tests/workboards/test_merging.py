@@ -250,3 +250,18 @@ async def test_a_check_that_cannot_run_is_told_apart_and_a_cancel_stops_a_setup(
         await until(lambda: processes_in(tmp_path, "sleep"))
         await rig.update("cancel")
         assert not processes_in(tmp_path, "sleep")
+
+
+async def test_markers_that_an_agent_commits_itself_do_not_land(rig):
+    def act(turn):
+        if turn.step == "run" and len(rig.asked("run", turn.key)) == 1:
+            write(turn.job.cwd, {"README.md": f"{turn.key}\n"})
+        elif turn.step == "run":
+            commit(turn.job.cwd, {})
+
+    rig.act = act
+    await rig.create(writer("a"), writer("b"))
+    for key in ("a", "b", "a"):
+        await rig.run(item_key=key)
+
+    assert "Conflict markers remain in:\nREADME.md" in (await rig.run())["decisions"][0]["reason"]

@@ -140,7 +140,7 @@ async def test_a_server_that_is_away_is_not_a_failed_check(place):
 
 async def test_files_that_come_and_go_in_the_worktree_fail_no_check(place):
     worktree = await place.prepare()
-    commit(worktree.path, {f"src/{number % 80}/{number}": "" for number in range(2000)})
+    commit(worktree.path, {f"src/{number % 80}/{number}": "" for number in range(8000)})
     churn = "while :; do for f in .bashrc .zshrc .profile; do : > $f; chmod 444 $f; done; rm -f .*rc .profile; done"
     with subprocess.Popen(["sh", "-c", churn], cwd=worktree.path) as placeholders:
         try:

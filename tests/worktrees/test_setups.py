@@ -1,5 +1,6 @@
 """Set-up with the real package managers, against an index on loopback."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from evex.worktrees import Worktrees
+from tests.rigs import until
 from tests.rigs.indexes import Server, company_proxy
 from tests.rigs.projects import KINDS, with_answer
 from tests.rigs.repos import commit, git, write
@@ -108,6 +110,27 @@ async def test_what_a_child_does_to_its_dependencies_reaches_no_check_and_no_oth
 
     assert (evidence.checks[0].passed, evidence.left_out) == (False, ("ignored: node_modules/greeter/index.js",))
     assert "hello" in (second.path / "node_modules/greeter/index.js").read_text()
+
+
+async def test_a_spare_copy_goes_to_one_checkout_and_is_made_again(place, managers):
+    project, worktrees = managers.make(place.root / "origins/shop", "uv"), place.worktrees
+
+    async def furnished(name):
+        worktree = await place.prepare_by_path(name, repository=str(project))
+        await worktrees.furnish(worktree, "any", writes=True, checks=[])
+        return worktree
+
+    def spares():
+        return list(place.root.glob("environments/projects/*/layers/*/*/spare/tree/.venv"))
+
+    async with worktrees.running():
+        await furnished("first")
+        spare = (await until(spares))[0].stat().st_ino
+        both = await asyncio.gather(furnished("second"), furnished("third"))
+        await until(spares)
+
+    assert [(worktree.path / ".venv").stat().st_ino for worktree in both].count(spare) == 1
+    assert [(await shell(place, worktree, "pytest")).returncode for worktree in both] == [0, 0]
 
 
 async def test_an_install_script_is_confined_and_has_no_secret(place, managers, monkeypatch):

@@ -86,6 +86,7 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self.worktrees.running())
             for part in self._parts:
                 await stack.enter_async_context(part.running())
             yield

@@ -81,6 +81,8 @@ class Proxy:
                 return _answer(writer, 403, f"EVEX does not let this command reach {host}")
             _note(self.reached, f"{host}:{port}")
             via = self._upstream_for(url)
+            if via and via.scheme not in ("http", "https"):
+                return _answer(writer, 502, f"EVEX needs an HTTP proxy, and the user's is {via.scheme}")
             try:
                 async with asyncio.timeout(_CONNECT_SEC):
                     answers, requests = await _connect(via or url, tls=bool(via and via.scheme == "https"))

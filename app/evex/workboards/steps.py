@@ -72,7 +72,7 @@ class Steps:
         prompt = prompts.run_prompt(board, item, place.briefing, conflicts)
         submission = read_submission(agent, await self._turn(board, item, prompt, place, "workspace-write"))
         await self._worktrees.commit(worktree, commit_message(submission.summary, task=item.plan.title, agent=agent))
-        unresolved = await integration.unresolved(worktree)
+        unresolved = await integration.unresolved(worktree, item.base)
         changes = await self._worktrees.evidence(
             worktree, read_only=False, allowed_paths=item.plan.allowed_paths, checks=() if unresolved else checks
         )

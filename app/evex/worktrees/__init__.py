@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from evex.core.errors import EvexError
@@ -12,6 +12,7 @@ from evex.core.worktrees import CheckRunner, Evidence, SetupFailure, Worktree
 from evex.settings import CurrentSettings
 from evex.system.sandbox import overlays_work, require_sandbox
 from evex.system.slots import Slots
+from evex.system.tasks import Background
 from evex.worktrees import checkouts, commits, environments, publishing, sources
 from evex.worktrees.checks import Checked, not_run, run_checks
 from evex.worktrees.contents import Origin
@@ -34,6 +35,17 @@ class Worktrees:
         self._slots = Slots(lambda: settings().limits.max_concurrent_checks)
         self._sandbox_works = False
         self._overlays_work: bool | None = None
+        self._background: Background | None = None
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Only in here is work done ahead of need."""
+        self._background = background = Background()
+        try:
+            yield
+        finally:
+            self._background = None
+            await background.close()
 
     async def prepare(
         self,
@@ -228,4 +240,5 @@ class Worktrees:
             runner=runner,
             has_overlays=bool(self._overlays_work and not runner),
             slots=self._slots,
+            background=self._background,
         )

@@ -17,7 +17,7 @@ from evex.core.worktrees import CheckResult, CheckRun, SetupFailure
 from evex.settings.workspace import Check
 from evex.system.proxy import Proxy
 from evex.system.sandbox import Confinement
-from evex.worktrees import environments, layers
+from evex.worktrees import environments
 from evex.worktrees.copies import copy_missing, users_files
 from evex.worktrees.indexes import certificates
 from evex.worktrees.layout import lock, real, scratch_dir
@@ -70,7 +70,7 @@ async def _run_all(site: Site, project: Project, setup: Setup, commit: str, name
             await copy_missing(copied, await asyncio.to_thread(os.listdir, copied), top)
         if layer:
             await asyncio.to_thread(environments.claim, top, site.worktree, layer)
-            await layers.put(layer, top, mounted=mounted)
+            await environments.give(site, layer, top, mounted=mounted)
         here = await site.project(commit)
         variables = await asyncio.to_thread(site.variables, here, top, installed=bool(layer))
         confinement = await asyncio.to_thread(site.confinement, project, top, contents)

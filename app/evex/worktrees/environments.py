@@ -61,11 +61,17 @@ async def furnish(site: Site, *, mounted: bool) -> Setup:
         elif (old.layer, old.is_mounted) != (new.layer, new.is_mounted):
             await asyncio.to_thread(_make_room, worktree, setup.layer)
             if setup.layer:
-                await layers.put(setup.layer, worktree.path, mounted=mounted)
+                await give(site, setup.layer, worktree.path, mounted=mounted)
         await asyncio.to_thread(_write, worktree.path, new)
     if old.layer != new.layer:
         await asyncio.to_thread(prune, project_dir(worktree.mirror))
     return setup
+
+
+async def give(site: Site, layer: Layer, top: Path, *, mounted: bool) -> None:
+    await layers.put(layer, top, mounted=mounted)
+    if site.background and not mounted:
+        site.background.start(layers.make_spare(layer))
 
 
 def claim(top: Path, worktree: Worktree, layer: Layer) -> None:

@@ -17,13 +17,15 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from evex.core.errors import EvexError
 from evex.core.model import Model
 from evex.core.sandbox import Overlay
 from evex.system import process
 from evex.system.files import write_durably
 from evex.system.git import Git, fields, read_control_file
+from evex.system.locks import locked
 from evex.worktrees.copies import copy_missing
-from evex.worktrees.layout import real, remove_tree
+from evex.worktrees.layout import real, remove_tree, support_dir
 from evex.worktrees.recipes import is_manifest
 from evex.worktrees.sites import cache_dir
 
@@ -161,11 +163,21 @@ async def find(shelf: Path, mirror: Git, commit: str) -> Layer | None:
 
 async def put(layer: Layer, top: Path, *, mounted: bool) -> None:
     """Give a checkout the layer's files, or if it will be mounted only its own versions. Nothing is written over."""
+    to_copy = {} if mounted else await asyncio.to_thread(_move_spare_in, layer, top)
     for part, place in _parts(top).items():
-        if not mounted:
-            entries = layer.made if part == "tree" else await asyncio.to_thread(os.listdir, layer.folder / part)
-            await copy_missing(layer.folder / part, entries, place)
+        await copy_missing(layer.folder / part, to_copy.get(part, ()), place)
         await asyncio.to_thread(_write_own_versions, layer.folder / "named" / part, place, layer.built_in, top.name)
+
+
+async def make_spare(layer: Layer) -> None:
+    """A copy for the next checkout that cannot mount the layer. Installers that link are quicker than any copying."""
+    spare, draft = layer.folder / "spare", layer.folder / "spare.new"
+    with suppress(EvexError, OSError):  # that checkout then makes its own
+        async with locked(layer.folder / "spare.lock"):
+            if not await asyncio.to_thread(spare.exists):
+                await asyncio.to_thread(remove_tree, draft)
+                await copy_missing(layer.folder, ["tree", "cache"], draft)
+                await asyncio.to_thread(draft.rename, spare)
 
 
 def prune(project: Path, in_use: Collection[Path]) -> None:
@@ -198,6 +210,21 @@ async def _fits(layer: Layer, mirror: Git, commit: str) -> bool:
 
 def _parts(top: Path) -> Mapping[str, Path]:
     return {"tree": top, "cache": cache_dir(top)}
+
+
+def _move_spare_in(layer: Layer, top: Path) -> dict[str, list[str]]:
+    """Returns what is still to be copied, for each part."""
+    rest = {"tree": list(layer.made), "cache": os.listdir(layer.folder / "cache")}
+    remove_tree(taken := support_dir(top) / "spare")
+    with suppress(OSError):  # there is none, or another checkout has just taken it
+        (layer.folder / "spare").rename(taken)
+        for part, place in _parts(top).items():
+            for path in list(rest[part]):
+                if real(place / path) == place / path and not (place / path).exists():
+                    (taken / part / path).rename(place / path)
+                    rest[part].remove(path)
+    remove_tree(taken)
+    return rest
 
 
 def _age_sec(time_ns: int) -> float:

@@ -40,8 +40,8 @@ async def held_back(git: Git, paths: Sequence[str], base: str) -> dict[str, str]
     links, files, folders = await asyncio.to_thread(_by_kind, top, [path for path in paths if path not in held])
     filters = await foreign_filters(git, files, base)
     held |= {path: f"under the filter {name}, which EVEX does not run" for path, name in filters.items()}
-    stray = await stray_links(git, links)
-    held |= stray | {path: "replaced by a link" for path in paths if path not in stray and is_under(path, stray)}
+    if stray := await stray_links(git, links):
+        held |= {path: "replaced by a link" for path in paths if is_under(path, stray)} | stray
     for path in folders:
         if (inner := await asyncio.to_thread(_submodule_git, git, path)) and await _has_own_commits(inner):
             held[path] = _OWN_COMMIT

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evex.core.errors import EvexError
-from evex.core.worktrees import Evidence, Worktree
+from evex.core.worktrees import Evidence, Worktree, printable
 from evex.settings import CurrentSettings
 from evex.system.files import write_durably
 from evex.system.git import complaint, fields, require_git
@@ -65,10 +65,14 @@ class Integration:
         conflicts = await self._catch_up(worktree, tip, message) if found or worktree.base_sha != tip else []
         return worktree.model_copy(update={"base_sha": tip}), conflicts
 
-    async def unresolved(self, worktree: Worktree) -> list[str]:
-        """The files that still hold the conflict markers of `writing_checkout`."""
+    async def unresolved(self, worktree: Worktree, tip: str) -> list[str]:
+        """The files that still hold the conflict markers of `writing_checkout`, even if the agent committed them."""
         state = await read_state(await intact_git(worktree))
-        return await asyncio.to_thread(files_with_markers, worktree, state)
+        marked = await asyncio.to_thread(files_with_markers, worktree, state)
+        if state.head and not await asyncio.to_thread(merge_heads, worktree):
+            marker = "-G^(<{7}|>{7}) [0-9a-f]{40}"
+            marked += fields(await self._mirror("diff-tree", "-r", "-z", "--name-only", marker, tip, state.head))
+        return list(map(printable, marked))
 
     async def diff(self, base: str, commit: str, max_chars: int) -> str:
         return await diff_between(self._mirror, base, commit, max_chars)
@@ -112,7 +116,7 @@ class Integration:
                 )
             merging = await asyncio.to_thread(merge_heads, worktree)
             if tip in merging or await checkout.is_ancestor(tip, state.head):
-                return await self.unresolved(worktree)
+                return await self.unresolved(worktree, tip)
             await asyncio.to_thread((admin / "index.lock").unlink, missing_ok=True)  # no agent is at work here now
             await checkout("update-index", "-q", "--ignore-submodules", "--refresh")
             ours = state.head
@@ -124,7 +128,7 @@ class Integration:
             await contents.switch(checkout, ours, tree, Origin(self._mirror, source))
             # Last: a merge commit made without the files would undo everything that it claims to bring in.
             await asyncio.to_thread(write_durably, admin / "MERGE_HEAD", f"{tip}\n".encode())
-        return sorted({*await self.unresolved(worktree), *(conflicts or [])})
+        return sorted({*await self.unresolved(worktree, tip), *(conflicts or [])})
 
     async def _merged_tree(self, ours: str, theirs: str) -> tuple[str, list[str] | None]:
         """The tree and, if the merge is not clean, the paths in conflict."""

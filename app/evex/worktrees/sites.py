@@ -14,6 +14,7 @@ from evex.core.worktrees import CheckRun, CheckRunner, Worktree
 from evex.settings import Settings
 from evex.system import lfs, sandbox
 from evex.system.slots import Slots
+from evex.system.tasks import Background
 from evex.worktrees import toolchains
 from evex.worktrees.contents import Contents, Origin, check_out_alone
 from evex.worktrees.layout import remove_checkout, support_dir
@@ -53,6 +54,7 @@ class Site:
     runner: CheckRunner | None  # None: in the local sandbox
     has_overlays: bool
     slots: Slots
+    background: Background | None  # while the service runs
 
     @property
     def users_checkout(self) -> Path | None:
