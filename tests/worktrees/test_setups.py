@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from evex.worktrees import Worktrees
+from evex.worktrees.clean import clean
+from evex.worktrees.layers import Watch
 from tests.rigs import until
 from tests.rigs.indexes import Server, company_proxy
 from tests.rigs.projects import KINDS, with_answer
@@ -278,3 +280,27 @@ async def test_a_layer_whose_interpreter_is_gone_or_that_was_deleted_is_made_aga
 
     shutil.rmtree(place.root / "environments/projects")
     assert await place.run(second, "ls *.log") == "made.log\n"
+
+
+async def test_layers_that_no_worktree_uses_are_pruned_once_they_are_old(place):
+    place.configure(setup=[["cp", "README.md", "made.log"]])
+    worktree, _ = await start(place, place.sample.origin)
+    commit(worktree.path, {"README.md": "changed"})
+    assert await place.run(worktree, "cat made.log") == "changed"
+    layers = list(place.root.glob("environments/projects/*/layers/*/*"))
+    for layer in layers:
+        os.utime(layer, (0, 0))
+
+    await clean(place.settings(), lambda present: asyncio.sleep(0, present), apply=True)
+
+    assert (len(layers), [file.read_text() for layer in layers for file in layer.glob("tree/*")]) == (2, ["# Sample\n"])
+
+
+async def test_without_access_times_each_commit_gets_its_own_setup(place, monkeypatch):
+    monkeypatch.setattr(Watch, "_times_move", lambda self: False)
+    place.configure(setup=[["touch", "made.log"]])
+    worktree, _ = await start(place, place.sample.origin)
+    commit(worktree.path, {"other": ""})
+    await place.run(worktree, "true")
+
+    assert len(list(place.root.glob("environments/projects/*/layers/*/*"))) == 2

@@ -66,3 +66,14 @@ async def test_a_bare_path_still_finds_the_usual_places_and_not_the_users_checko
     monkeypatch.setenv("PATH", f"{place.sample.origin}/bin:{os.defpath}")
 
     assert await place.run(await place.prepare_by_path(), "own-tool") == "found\n"
+
+
+async def test_a_link_that_a_commit_puts_among_its_programs_opens_no_folder(place):
+    install("other", "run", "hello")
+    write(Path.home(), {"other/.env": "MARKER"})
+    (programs := place.sample.origin / "node_modules/.bin").mkdir(parents=True)
+    (programs / "node").symlink_to(Path.home() / "other/run")
+    commit(place.sample.origin, {"package.json": "{}"})
+    place.configure(setup=[])
+
+    assert await place.run(await place.prepare_by_path(), "cat ~/other/.env 2> /dev/null; true") == ""

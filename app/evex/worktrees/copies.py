@@ -10,7 +10,7 @@ from pathlib import Path
 from evex.core.errors import EvexError
 from evex.system import process
 from evex.system.git import Git, fields
-from evex.worktrees.layout import ignored_among, real, remove_tree, support_dir
+from evex.worktrees.layout import ignored_among, is_inside, real, remove_tree, support_dir
 from evex.worktrees.sources import Source
 
 _INCLUDE_FILE = ".worktreeinclude"
@@ -80,7 +80,7 @@ def _keep(source: Source, names: set[str], kept: Path) -> None:
 
 def _copy(source: Source, name: str, names: Container[str], copy: Path) -> None:
     origin = real(source.top / name)
-    if not any(map(origin.is_relative_to, source.roots)):  # a link must not carry a file in from outside the roots
+    if not is_inside(origin, source.roots):  # a link must not carry a file in from outside the roots
         return
     inner = str(origin.relative_to(source.top)) if origin.is_relative_to(source.top) else None
     stays_a_link = inner and (source.top / name).is_symlink() and (inner in names or origin.is_dir())

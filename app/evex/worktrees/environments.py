@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from evex.core.errors import EvexError
 from evex.core.model import Model
 from evex.core.sandbox import Environment, Overlay
 from evex.core.worktrees import SetupFailure, Worktree
@@ -54,18 +55,28 @@ async def furnish(site: Site, *, mounted: bool) -> Setup:
     head = (await (await intact_git(worktree)).commits("HEAD"))[0] or worktree.base_sha
     setup = await set_up(site, head)
     async with lock(worktree.path):
-        old = await asyncio.to_thread(_read, worktree.path)
-        new = _Record(layer=_name(worktree, setup.layer), is_mounted=mounted, failure=_shortened(setup.failure))
-        if setup.failure or (old.layer == new.layer and not old.is_mounted):
-            new = old.model_copy(update={"failure": new.failure})  # what it has is better than nothing, or as good
-        elif (old.layer, old.is_mounted) != (new.layer, new.is_mounted):
-            await asyncio.to_thread(_make_room, worktree, setup.layer)
-            if setup.layer:
-                await give(site, setup.layer, worktree.path, mounted=mounted)
-        await asyncio.to_thread(_write, worktree.path, new)
-    if old.layer != new.layer:
-        await asyncio.to_thread(prune, project_dir(worktree.mirror))
+        try:
+            await _replace_layer(site, setup, mounted=mounted)
+        except (EvexError, OSError) as error:
+            setup = Setup(failure=SetupFailure(command="", advice=f"What it made could not be copied. {error}"[:500]))
+            await _replace_layer(site, setup, mounted=mounted)
     return setup
+
+
+async def _replace_layer(site: Site, setup: Setup, *, mounted: bool) -> None:
+    worktree = site.worktree
+    old = await asyncio.to_thread(_read, worktree.path)
+    new = _Record(layer=_name(worktree, setup.layer), is_mounted=mounted, failure=_shortened(setup.failure))
+    if setup.failure or (old.layer == new.layer and not old.is_mounted):
+        new = old.model_copy(update={"failure": new.failure})  # what it has is better than nothing, or as good
+    elif (old.layer, old.is_mounted) != (new.layer, new.is_mounted):
+        await asyncio.to_thread(_make_room, worktree, setup.layer)
+        if setup.layer:
+            await give(site, setup.layer, worktree.path, mounted=mounted)
+    if new != old:
+        await asyncio.to_thread(_write, worktree.path, new)
+    if new.layer != old.layer:
+        await asyncio.to_thread(prune, project_dir(worktree.mirror))
 
 
 async def give(site: Site, layer: Layer, top: Path, *, mounted: bool) -> None:

@@ -36,7 +36,7 @@ _VARIABLE = re.compile(
     re.IGNORECASE,
 )
 _SECRET = re.compile(r"token|passw|secret|auth|user(name)?$|credential|login|key(file)?$|client.?cert|certfile", re.I)
-_PROXY = re.compile(r"(https?.?)?proxy", re.IGNORECASE)
+_PROXY = re.compile(r"(https?.?|no.?)?proxy", re.IGNORECASE)
 _LOCATION = re.compile(
     r"index|registr|links|cert|ca.?(file|info|bundle)|constraint|url|mirror|host|site|goproxy|scope", re.I
 )
@@ -86,9 +86,8 @@ def read_indexes(checkout: Path | None, folder: str, grants: Sequence[str], read
     for name, value in os.environ.items():
         if name in grants or name in _NAMING_A_FILE or _VARIABLE.fullmatch(name):
             _take_variable(indexes, name, value, is_granted=name in grants)
-    indexes.withheld += (
-        ["~/.netrc"] if (netrc := Path.home() / ".netrc").exists() and netrc not in granted_files else []
-    )
+    if (netrc := Path.home() / ".netrc").exists() and netrc not in granted_files:
+        indexes.withheld.append("~/.netrc")
     return indexes
 
 
@@ -170,7 +169,8 @@ def _keeps(found: Indexes, key: str, value: str) -> bool:
     name = re.split(r"[.:]", key)[-1]
     is_secret = bool(_SECRET.search(name)) and "/" not in name and value.lower() not in ("true", "false")
     if _PROXY.fullmatch(name):
-        found.proxies |= dict.fromkeys(["https"] if "https" in name.lower() else ["all"], value) if "/" in value else {}
+        kind = next((kind for kind in ("https", "no") if name.lower().startswith(kind)), "all")
+        found.proxies |= {} if value.lower() in ("", "null", "false") else {kind: value}
         return False
     if is_secret or _LOGIN_IN_URL.search(value):
         found.withheld.append(key)

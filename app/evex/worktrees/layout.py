@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shutil
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -107,6 +107,10 @@ def pointer(file: Path, prefix: str = "") -> Path | None:
 
 def real(path: Path) -> Path:
     return Path(os.path.realpath(path))  # unlike Path.resolve, it does not raise on a loop of links
+
+
+def is_inside(path: Path, folders: Iterable[Path]) -> bool:
+    return any(map(path.is_relative_to, folders))
 
 
 def damage(worktree: Worktree) -> str | None:

@@ -17,7 +17,7 @@ from evex.system.slots import Slots
 from evex.system.tasks import Background
 from evex.worktrees import toolchains
 from evex.worktrees.contents import Contents, Origin, check_out_alone
-from evex.worktrees.layout import remove_checkout, support_dir
+from evex.worktrees.layout import is_inside, remove_checkout, support_dir
 from evex.worktrees.projects import Project, is_remembered, project_at
 from evex.worktrees.recipes import PROGRAMS
 from evex.worktrees.syncing import complete
@@ -37,6 +37,7 @@ _IN_THE_CACHE = {"XDG_CACHE_HOME": "", "npm_config_cache": "npm", "GOCACHE": "go
 _INSTALLED_IN_THE_CACHE = {
     "CARGO_HOME": "cargo",
     "GOPATH": "go",
+    "GOMODCACHE": "go/pkg/mod",
     "COREPACK_HOME": "corepack",
     "PNPM_HOME": "pnpm",
     "PUPPETEER_CACHE_DIR": "puppeteer",
@@ -127,9 +128,11 @@ class Site:
             others = (f"{name}={value}" for name, value in variables.items() if name != "PATH")
             command = ["env", *others, "sh", "-c", f'{script}exec "$@"', "sh", *argv]
             return await self.runner(command, confinement.directory, timeout_sec)
-        tools = await asyncio.to_thread(toolchains.readable, variables["PATH"], [argv[0], *KNOWN_PROGRAMS])
+        # A link among the project's own programs could lead anywhere, so none of them opens a folder.
         own = [*confinement.writable, *confinement.replaced]
-        tools = [path for path in tools if not any(map(path.is_relative_to, own))]
+        outside = [entry for entry in variables["PATH"].split(os.pathsep) if not is_inside(Path(entry), own)]
+        tools = await asyncio.to_thread(toolchains.readable, os.pathsep.join(outside), [argv[0], *KNOWN_PROGRAMS])
+        tools = [path for path in tools if not is_inside(path, own)]
         confinement = replace(confinement, readable=[*confinement.readable, *tools])
         done = await sandbox.run(argv, confinement, env=variables, timeout_sec=timeout_sec)
         output = done.stdout.decode(errors="replace")

@@ -11,7 +11,7 @@ from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree
 from evex.system.git import Config, Git, fields, last, users_config
 from evex.worktrees.filters import foreign_filters
-from evex.worktrees.layout import open_repository, pointer, real
+from evex.worktrees.layout import is_inside, open_repository, pointer, real
 from evex.worktrees.state import read_state
 
 # These decide whether a file counts as edited, and name no program.
@@ -64,7 +64,7 @@ class Source:
         def locate() -> Path | None:
             dot_git, ours = self.top / path / ".git", (self.git.git_dir or self.git.common_dir, self.git.common_dir)
             places = [pointer(dot_git, "gitdir: ") or dot_git, *(folder / "modules" / name for folder in ours)]
-            inside = (place for place in map(real, places) if _inside(place, [self.top, self.git.common_dir]))
+            inside = (place for place in map(real, places) if is_inside(place, [self.top, self.git.common_dir]))
             return next((place for place in inside if place not in ours and os.path.isfile(place / "HEAD")), None)
 
         git_dir = await asyncio.to_thread(locate)
@@ -99,7 +99,11 @@ async def _open(top: Path, git_dir: Path, common: Path, roots: Sequence[Path], *
 
 def _locate(repository: str, roots: Sequence[Path]) -> tuple[Path, Path, Path, Path]:
     """The folder, the top of its checkout, its git directory and its common directory."""
-    if "\0" in repository or len(repository) > 1000 or not _inside(named := real(Path(repository).expanduser()), roots):
+    if (
+        "\0" in repository
+        or len(repository) > 1000
+        or not is_inside(named := real(Path(repository).expanduser()), roots)
+    ):
         raise _not_allowed(repository[:200], roots)
     is_bare = os.path.isfile(named / "HEAD") and os.path.isdir(named / "objects")
     top = named if is_bare else top_of(named)
@@ -109,18 +113,14 @@ def _locate(repository: str, roots: Sequence[Path]) -> tuple[Path, Path, Path, P
         raise EvexError(
             "NOT_A_REPOSITORY", f"{named} is no folder of a git repository. Check the path, or run `git init` there."
         )
-    if not _inside(top, roots):
+    if not is_inside(top, roots):
         raise _not_allowed(f"The top of its repository, {top},", roots)
     common = pointer(git_dir / "commondir") or git_dir
     # Anyone who can write in the roots can write a `.git` file, so a repository outside them must point back.
     linked = git_dir.parent == common / "worktrees" and pointer(git_dir / "gitdir") == dot_git
-    if not (linked or _inside(common, roots)):
+    if not (linked or is_inside(common, roots)):
         raise _not_allowed(f"The git directory of {top}", roots)
     return named, top, git_dir, common
-
-
-def _inside(path: Path, roots: Sequence[Path]) -> bool:
-    return any(path.is_relative_to(root) for root in roots)
 
 
 def _size(file: Path) -> str | None:

@@ -17,7 +17,6 @@ from evex.worktrees.sources import Source
 # Without a ref to tell what the mirror has, a detached HEAD's history would be copied again each time.
 _USERS_HEAD = "refs/evex/fetched"
 _SHARED = ("refs/heads/", "refs/remotes/", "refs/tags/")
-_MANY_REFS = 100
 
 
 async def synced_mirror(source: Source, root: Path, also: Sequence[str] = ()) -> Git:
@@ -107,22 +106,32 @@ async def _share_refs(mirror: Git, theirs: Mapping[str, str], ours: Mapping[str,
             return True
         if ref.startswith("refs/heads/evex/") or ref.removeprefix("refs/heads/") in in_use:
             return False
-        # A name cannot be both a branch and a folder of branches.
-        if ref not in ours:
-            return not any(f"{own}/".startswith(f"{ref}/") or ref.startswith(f"{own}/") for own in childrens)
-        return ours[ref] == copies.get(ref) or (ref in theirs and await mirror.is_ancestor(ours[ref], theirs[ref]))
+        is_copy = ref not in ours or ours[ref] == copies.get(ref)
+        return is_copy or (ref in theirs and await mirror.is_ancestor(ours[ref], theirs[ref]))
 
-    childrens = [ref for ref in ours if copies.get(ref) != ours[ref] or ref.removeprefix("refs/heads/") in in_use]
     following = {ref for ref in differing if await may_follow(ref)}
-    unsynced = mirror.with_options({"core.fsync": "committed"})  # the next look mends what a crash loses
     deletions = [f"delete {ref} {ours[ref]}" for ref in following if ref not in theirs]
     updates = [f"update {ref} {theirs[ref]} {ours.get(ref, '')}" for ref in following if ref in theirs]
-    for commands in filter(None, (deletions, updates)):
-        await unsynced.update_refs("--stdin", stdin=lines(commands))
-    if len(updates) > _MANY_REFS:
-        await mirror.run("pack-refs", "--all")
-    now = {ref: sha for ref, sha in theirs.items() if ref in following or ours.get(ref) == sha}
-    await asyncio.to_thread(_update, mirror.common_dir / COPIES, [f"{ref} {now[ref]}" for ref in sorted(now)])
+    if ours:
+        await _apply(mirror, deletions)
+        await _apply(mirror, updates)
+    else:  # one file, where git would sync one for each of thousands of tags
+        packed = [f"{theirs[ref]} {ref}" for ref in following]
+        await asyncio.to_thread(_update, mirror.common_dir / "packed-refs", packed)
+    now = await mirror.refs() if following else ours
+    copied = [f"{ref} {sha}" for ref, sha in sorted(theirs.items()) if now.get(ref) == sha]
+    await asyncio.to_thread(_update, mirror.common_dir / COPIES, copied)
+
+
+async def _apply(mirror: Git, commands: Sequence[str]) -> None:
+    """One ref that cannot follow, as when its name clashes with a Child's, holds up no other and no Mission."""
+    try:
+        if commands:
+            await mirror.update_refs("--stdin", stdin=lines(commands))
+    except EvexError:
+        if half := len(commands) // 2:
+            await _apply(mirror, commands[:half])
+            await _apply(mirror, commands[half:])
 
 
 async def _share_shallow_ends(source: Git, mirror: Git) -> bool:
