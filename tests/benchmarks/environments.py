@@ -23,7 +23,7 @@ _keys = (f"task-{number}" for number in itertools.count())
 
 def make_project(managers, path, kind, packages):
     """Each package has 100 files."""
-    names = [f"package{number}" for number in range(packages)]
+    names = [f"{kind}{packages}n{number}" for number in range(packages)]
     for name in names:
         texts = {f"{name}/part{n % 10}/file{n}": f"# {name} {n}\n" * 100 for n in range(100)}
         (managers.index.add_wheel if kind == "uv" else managers.index.add_npm)(name, texts)
@@ -54,7 +54,7 @@ async def readiness(host, managers, project, kind, agents):
         async def once():
             os.sync()
             took = await timed(lambda: create(host, agent, project, reply("done")))()
-            hear(host)
+            assert not hear(host)["evidence"]["failed_setup"]
             eventually(lambda: not list(Path.home().glob(".local/share/evex/environments/projects/*/layers/*/*/*.new")))
             return took
 
