@@ -15,6 +15,11 @@ class _Compact(GenerateJsonSchema):
     def str_schema(self, schema: Any) -> Json:
         return {key: value for key, value in super().str_schema(schema).items() if (key, value) != ("minLength", 1)}
 
+    def int_schema(self, schema: Any) -> Json:
+        # Anthropic's API is reported to refuse a whole request over a bound past 32 bits. Calls are still held to it.
+        facts = super().int_schema(schema).items()
+        return {key: value for key, value in facts if not (isinstance(value, int) and abs(value) >= 2**31)}
+
     def nullable_schema(self, schema: Any) -> Json:
         return self.generate_inner(schema["schema"])
 

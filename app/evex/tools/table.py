@@ -9,12 +9,11 @@ from evex.core.capabilities import Capability
 from evex.core.errors import EvexError
 from evex.core.model import Json, Model
 from evex.settings import CurrentSettings
+from evex.tools.arguments import as_meant
 from evex.tools.caller import Call, Caller
 from evex.tools.schema import compact_schema
 
 A = TypeVar("A", bound=Model)
-
-_ADDED_BY_HOSTS = frozenset({"wait_for_previous"})  # Gemini adds it to every call
 
 
 class NoArguments(Model):
@@ -69,8 +68,7 @@ class ToolTable:
         if tool is None or not self._may_call(call.caller, tool):
             offered = ", ".join(tool.name for tool in self.visible_to(call.caller)) or "none"
             raise EvexError("TOOL_NOT_ALLOWED", f"You have no tool named {name[:100]!r}. Yours are: {offered}.")
-        own = {key: value for key, value in arguments.items() if key not in _ADDED_BY_HOSTS}
-        return await tool.handler(call, tool.arguments.parse(own))
+        return await tool.handler(call, tool.arguments.parse(as_meant(arguments, tool.input_schema)))
 
     def _may_call(self, caller: Caller, tool: Tool[Any]) -> bool:
         if isinstance(caller, Capability):
