@@ -107,6 +107,25 @@ async def test_bad_requests_are_refused_by_name(bridge, root, tmp_path):
     assert len((await bridge("list_sessions"))["sessions"]) == 1
 
 
+async def test_a_writer_never_lands_in_a_directory_that_was_not_named(bridge, config, root, tmp_path):
+    bridge.configure({**config, "defaults": {"cwd": str(root)}})
+    outsider, writing = bridge.connect(cwd=tmp_path), {"prompt": "x", "sandbox": "workspace-write"}
+    looked = await finish(bridge, host=outsider)
+    assert looked["cwd"] == str(root)
+    in_session = {"host": outsider, "session_id": looked["session_id"], **writing}
+
+    assert await bridge.refusal("delegate_task", host=outsider, agent="codex", **writing) == "CWD_REQUIRED"
+    assert await bridge.refusal("continue_session", **in_session) == "CWD_REQUIRED"
+    assert await bridge.refusal("handoff", to_agent="claude", **in_session) == "CWD_REQUIRED"
+
+    assert (await finish(bridge, cwd=str(root), **in_session))["status"] == "completed"
+    assert (await bridge("continue_session", **in_session))["status"] == "completed"
+    assert (await finish(bridge, **writing))["status"] == "completed"  # from a host that is in it
+
+    bridge.configure({**config, "defaults": {"cwd": str(root), "sandbox": "workspace-write"}})
+    assert await bridge.refusal("delegate_task", host=outsider, agent="codex", prompt="x") == "CWD_REQUIRED"
+
+
 async def test_the_directory_and_the_ceiling_are_checked_again_at_launch(bridge, echo, config, root, tmp_path):
     one_at_a_time = {**config, "limits": {"maxConcurrentTurns": 1}}
     bridge.configure(one_at_a_time)

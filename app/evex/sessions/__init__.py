@@ -10,7 +10,7 @@ from evex.agents import Agents
 from evex.core.backend import Backend
 from evex.core.errors import EvexError
 from evex.core.sandbox import choose_sandbox
-from evex.sessions.places import checked_cwd
+from evex.sessions.places import checked_cwd, is_fallback
 from evex.sessions.progress import Progress
 from evex.sessions.queue import Queue
 from evex.sessions.records import Draft, Session, Turn, TurnRequest
@@ -123,6 +123,8 @@ class Sessions:
         cwd = await self._checked_cwd(cwd, request.owner, fixed=session.cwd if session else None)
         backend = self.agents.get(agent, remote=remote)
         sandbox = choose_sandbox(request.sandbox, default=settings.defaults.sandbox, ceiling=self.agents.ceiling(agent))
+        if sandbox != "read-only":
+            await self._refuse_writing_unasked(request, session, cwd)
         if len(request.prompt) > backend.max_prompt_chars:
             raise EvexError(
                 "PROMPT_TOO_LARGE",
@@ -154,6 +156,19 @@ class Sessions:
         if fixed and real != fixed:
             raise EvexError("CWD_CHANGED", f"The session works in {fixed}, not {real}. Start a new one to work there.")
         return real
+
+    async def _refuse_writing_unasked(self, request: TurnRequest, session: Session | None, cwd: Path) -> None:
+        """`defaults.cwd` often holds all of a user's projects, so an agent writes there only if it was named."""
+        if request.names_cwd or request.owner or not request.host:
+            return
+        if session and (await self.store.turn(session.id, session.turns - 1)).sandbox != "read-only":
+            return  # it was named for that turn
+        if await asyncio.to_thread(is_fallback, self._settings(), request.host.cwd, cwd):
+            raise EvexError(
+                "CWD_REQUIRED",
+                f"Your directory is outside the allowed roots, so this turn would write in {cwd}, which you did not "
+                "name. Call delegate_task with the project's directory as cwd.",
+            )
 
     async def _authorize(self, turn: Turn) -> tuple[Backend, Settings]:
         """While a turn queued, a folder may have become a link, or the user may have narrowed the config."""

@@ -25,6 +25,12 @@ def default_cwd(settings: Settings, host_cwd: Path) -> Path:
     return host_cwd if inside else settings.defaults.cwd or host_cwd
 
 
+def is_fallback(settings: Settings, host_cwd: Path, cwd: Path) -> bool:
+    """Whether `cwd` is where a host from outside the roots lands when it names no directory."""
+    default = default_cwd(settings, host_cwd)
+    return default != host_cwd and cwd == Path(os.path.realpath(default))
+
+
 def named_cwd(settings: Settings, host_cwd: Path, named: str | None) -> Path:
     return host_cwd / os.path.expanduser(named) if named else default_cwd(settings, host_cwd)
 

@@ -35,6 +35,7 @@ class TurnRequest:
     project: str
     agent: str | None = None  # by default, that of the session's last turn
     cwd: Path | None = None  # by default, the session's
+    names_cwd: bool = False  # whether a host gave `cwd` itself
     session_id: str | None = None
     key: str | None = None  # starts one turn, however often it is sent
     host: Host | None = None  # to whom the end of the turn is news
@@ -141,7 +142,7 @@ class Turn:
     def as_json(self, output: str = "") -> Json:
         """`output` is as much of the start of its output as there is room for."""
         shown: Json = {"session_id": self.session_id, "turn": self.index, "agent": self.agent, "status": self.status}
-        shown["sandbox"] = self.sandbox
+        shown |= {"sandbox": self.sandbox, "cwd": str(self.cwd)}
         if self.ended_at is None:
             return shown
         shown |= {

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -168,7 +169,8 @@ class SessionTools:
         cwd: Path | None = None
         if asked.cwd or not asked.session_id:
             cwd = await asyncio.to_thread(named_cwd, self._settings(), call.host.cwd, asked.cwd)
-        return await self._request(call, asked, asked.session_id, asked.agent, asked.prompt, cwd)
+        request = await self._request(call, asked, asked.session_id, asked.agent, asked.prompt)
+        return replace(request, cwd=cwd, names_cwd=bool(asked.cwd))
 
     async def _delegate(self, call: Call, asked: Delegate) -> Json:
         return await self._run(call, asked, await self.request_to_delegate(call, asked))
@@ -189,13 +191,11 @@ class SessionTools:
         session_id: str | None,
         agent: str | None,
         prompt: str,
-        cwd: Path | None = None,
     ) -> TurnRequest:
         return TurnRequest(
             prompt=prompt,
             project=await self._news.project(call.host),
             agent=agent,
-            cwd=cwd,
             session_id=session_id,
             key=options.idempotency_key,
             host=call.host,
