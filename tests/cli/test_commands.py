@@ -1,6 +1,7 @@
 import io
 import json
 import signal
+import subprocess
 
 import pytest
 
@@ -15,6 +16,16 @@ def test_an_agents_text_cannot_drive_a_terminal():
     for stream in (terminal, pipe):
         print_untrusted("é\x1b[2J\u202e\n", stream)
     assert (terminal.getvalue(), pipe.getvalue()) == ("é\\x1b[2J\\u202e\n", "é\x1b[2J\u202e\n")
+
+
+@pytest.mark.real
+def test_delegate_joins_the_task_and_what_is_piped_in_however_late(bridge, clis):
+    bridge.configure(**clis.config(bridge.project))
+    task = f"Review this {script(reply('seen'))}"
+    slow = bridge.start("delegate", "codex", task, stdin=subprocess.PIPE)
+    assert "Waiting for stdin" in slow.stderr.readline()
+    assert slow.communicate("+ the diff\n")[0].strip() == "seen"
+    assert json.dumps(f"{task}\n\n+ the diff\n") in json.dumps([request.body for request in clis.model.requests])
 
 
 @pytest.mark.real

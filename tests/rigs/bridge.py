@@ -148,16 +148,16 @@ class Bridge:
         shim = StdioServerParameters(command=str(BIN / "agent-bridge"), env=self.env, cwd=self.project)
         return Client(shim, **options)
 
-    def start(self, *arguments, **env):
+    def start(self, *arguments, stdin=subprocess.DEVNULL, **env):
         """Start an `evex` command."""
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         argv = [BIN / "evex", *map(str, arguments)]
         process = subprocess.Popen(argv, env={**self.env, **env}, cwd=self.project, text=True, **pipes)
         self._processes.append(process)
         return process
 
     def run(self, *arguments, stdin="", **env):
-        process = self.start(*arguments, **env)
+        process = self.start(*arguments, stdin=subprocess.PIPE, **env)
         stdout, stderr = process.communicate(stdin, timeout=180)
         assert_no_secret(stderr if arguments[0] == "mint" else stdout + stderr, "a command's output")
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)

@@ -1,4 +1,5 @@
 import sys
+import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,7 @@ from mcp_bridge.framing import MAX_FRAME_BYTES
 
 def command(
     agent: Annotated[str, typer.Argument(help="codex, claude, gemini or manus.")],
-    prompt: Annotated[str, typer.Argument(help="The task, or - to read it from stdin.")] = "-",
+    prompt: Annotated[str, typer.Argument(help="The task. What is piped in follows it.")] = "-",
     session: Annotated[str | None, typer.Option(help="Continue this session, or hand it to this agent.")] = None,
     cwd: Annotated[Path | None, typer.Option(help="Where the agent works. By default, here.")] = None,
     sandbox: Annotated[str | None, typer.Option(help="read-only, workspace-write or full-access.")] = None,
@@ -29,7 +30,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Give a task to an agent and print its answer. Exits 1 unless the turn completes."""
-    prompt = _read_prompt() if prompt == "-" else prompt
+    prompt = _with_stdin(prompt)
     with Client(config, progress=print_progress) as client:
         turn = client.call(
             "delegate_task",
@@ -58,10 +59,24 @@ def command(
     raise typer.Exit(0 if turn["status"] in ("completed", *UNFINISHED) else 1)
 
 
-def _read_prompt() -> str:
+def _with_stdin(prompt: str) -> str:
+    task = "" if prompt == "-" else prompt
+    if sys.stdin is None:  # it is closed
+        return task
     if sys.stdin.isatty():
-        print_progress("Type the task, then press Ctrl-D.")
-    if len(typed := sys.stdin.buffer.read(MAX_FRAME_BYTES + 1)) > MAX_FRAME_BYTES:
+        return task or _read_stdin("Type the task, then press Ctrl-D.", after_sec=0)
+    piped = _read_stdin("Waiting for stdin to end. If nothing is piped in, add `< /dev/null`.", after_sec=2)
+    return "\n\n".join(part for part in (task, piped) if part.strip())
+
+
+def _read_stdin(hint: str, *, after_sec: float) -> str:
+    hinting = threading.Timer(after_sec, print_progress, [hint])
+    hinting.start()
+    try:
+        typed = sys.stdin.buffer.read(MAX_FRAME_BYTES + 1)
+    finally:
+        hinting.cancel()
+    if len(typed) > MAX_FRAME_BYTES:
         raise EvexError(
             "INVALID_ARGUMENTS", "The prompt is too long. Put the text in a file and name the file in the task."
         )
