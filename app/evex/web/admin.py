@@ -46,7 +46,7 @@ async def revoke_capabilities(request: Request) -> Response:
 
 
 async def metrics(request: Request) -> Response:
-    request.app.state.sign_in.require_reader(request)
+    await request.app.state.sign_in.require_reader(request)
     return Response(await asyncio.to_thread(generate_latest), media_type=CONTENT_TYPE_LATEST)
 
 

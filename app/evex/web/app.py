@@ -36,7 +36,7 @@ def create_app(
 
 def build_app(service: Service) -> Starlette:
     """One app serves the main port and the admin port. Its lifespan runs the service."""
-    mcp, sign_in = McpEndpoint(service), SignIn(service.settings)
+    mcp, sign_in = McpEndpoint(service), SignIn(service.settings, service.authority)
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import time
 from contextlib import asynccontextmanager
 from uuid import uuid4
@@ -32,7 +33,7 @@ async def create(client, main, sample, task_key):
 
 
 @asynccontextmanager
-async def listening(client, *, stalled=False):
+async def listening(client, *, stalled=False, headers=HOST):
     """Gives a function for the next event. httpx's ASGI transport would wait for the whole body."""
     chunks = asyncio.Queue()
 
@@ -45,9 +46,10 @@ async def listening(client, *, stalled=False):
         fields = dict(line.split(": ", 1) for line in chunk.decode().split("\r\n") if line)
         return fields["event"], json.loads(fields["data"])
 
-    headers = [(b"host", b"localhost"), (b"authorization", HOST["Authorization"].encode())]
+    headers = [(name.lower().encode(), value.encode()) for name, value in {"Host": "localhost", **headers}.items()]
     scope = {"type": "http", "method": "GET", "path": "/events", "query_string": b"", "headers": headers}
     stream = asyncio.create_task(client.app(scope, asyncio.Event().wait, send))
+    next_event.stream = stream
     try:
         yield next_event
     finally:
@@ -83,6 +85,7 @@ async def test_only_the_host_token_or_a_current_cookie_opens_it(serve, monkeypat
 async def test_an_action_needs_the_cookie_and_its_own_proof(serve, provider, sample):
     async with serve() as client:
         child = {"id": await create(client, main_capability_token(SECRET, main_id := uuid4()), sample, "look")}
+        child["version"] = "at-work"
         assert (await client.post("/actions/cancel-child", json=child, headers=HOST)).status_code == 401
         of_another_visit, proof = await sign_in(client), await sign_in(client)
         for headers in ({}, of_another_visit, proof | {"Origin": "http://evil.example"}):
@@ -94,6 +97,47 @@ async def test_an_action_needs_the_cookie_and_its_own_proof(serve, provider, sam
         assert provider.held[child["id"]][-1].kind == "CANCEL_MISSION"
         [wake] = await until(lambda: provider.held.get(str(main_id)))
         assert (wake.kind, wake.fields["status"]) == ("RECOVERY_WAKE", "canceled")
+
+
+async def test_an_action_that_was_drawn_for_an_earlier_state_does_nothing(serve, provider, sample):
+    async with serve() as client:
+        child_id = await create(client, main := main_capability_token(SECRET, uuid4()), sample, "look")
+        proof = await sign_in(client)
+
+        async def drawn():
+            page = (await client.get(f"/children/{child_id}")).text
+            return {"id": child_id, "version": re.search(r'name="version" value="(.*?)"', page)[1]}
+
+        at_work = await drawn()
+        await call_tool(client, main, "cancel_mission", task_key="look")
+
+        async def has_stopped():
+            return await drawn() != at_work
+
+        await until(has_stopped)
+        for action in ("resume-child", "cancel-child"):
+            refused = await client.post(f"/actions/{action}", json=at_work, headers=proof)
+            assert (refused.status_code, refused.json()["error"]["code"]) == (409, "PAGE_OUTDATED")
+        assert provider.held[child_id][-1].kind == "CANCEL_MISSION"
+
+        assert (await client.post("/actions/resume-child", json=await drawn(), headers=proof)).status_code == 204
+        await until(lambda: provider.held[child_id][-1].kind == "RESUME_MISSION")
+
+
+async def test_signing_out_ends_that_visit_on_every_replica_and_its_streams(serve):
+    async with serve() as client, serve() as replica:
+        await sign_in(replica)
+        proof = await sign_in(client)
+        [(name, value)] = client.cookies.items()
+        copied = {"Cookie": f"{name}={value}"}
+        async with listening(replica, headers=copied) as next_event:
+            assert (await next_event())[0] == "snapshot"
+            assert (await client.post("/actions/sign-out", headers=proof)).status_code == 204
+            await until(next_event.stream.done)
+        for server in (client, replica):
+            assert (await server.get("/", headers=copied)).status_code == 401
+            assert (await server.post("/actions/cancel-child", headers=copied | proof)).status_code == 401
+        assert (await replica.get("/")).status_code == 200
 
 
 async def test_the_stream_follows_any_replica_past_a_stalled_client_and_stores_nothing(serve, sample, tmp_path):

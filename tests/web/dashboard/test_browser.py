@@ -136,3 +136,50 @@ async def test_a_person_denies_revokes_and_approves(page, bridge):
         assert delegate()["status"] == "completed"
         await expect(page.get_by_text("$0.30 of $1.00 reserved")).to_be_visible()
         await expect(page.locator(".approval")).to_have_count(0)
+
+
+async def centre_once_settled(button):
+    await expect(button).to_be_enabled()
+    box = await button.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+async def test_a_click_never_lands_on_the_control_that_took_anothers_place(page, bridge, clis, tmp_path):
+    host = bridge.configure(agents=clis.agents).host().initialize()
+    gated = {"instructions": script(wait_for(tmp_path / "never")), "approval": {"required": True}}
+    items = [{"key": key, "title": key, **gated} for key in "abc"]
+    board = host.call("create_workboard", title="Launch", objective="Ship it", items=items)["workboard_id"]
+    host.call("run_workboard", workboard_id=board, wait_sec=0)
+    await page.clock.install()
+    await page.goto(bridge.run("dashboard", "--no-browser").stdout.strip())
+    posts, approve = [], page.get_by_role("button", name="Approve")
+    page.on("request", lambda request: request.method == "POST" and posts.append(request.post_data_json))
+
+    async def click_twice(button, between):
+        """The page's clock stands still, so the second click comes 400 ms after the change on any machine."""
+        point = await centre_once_settled(button)
+        await page.clock.pause_at(await page.evaluate("Date.now() / 1000") + 5)
+        await between(point)
+        await page.clock.run_for(400)
+        assert await page.evaluate("([x, y]) => document.elementFromPoint(x, y).tagName", point) == "BUTTON"
+        await page.mouse.click(*point)
+        await page.clock.resume()
+
+    async def approving(point):
+        await page.mouse.click(*point)
+        await expect(approve).to_have_count(2)
+
+    async def deciding_elsewhere(point):
+        host.call("update_workboard", workboard_id=board, action="decide_gate", item_key="b", decision="rejected")
+        await expect(approve).to_have_count(1)
+
+    async def pausing(point):
+        await page.mouse.click(*point)
+        await expect(page.get_by_role("button", name="Resume")).to_be_visible()
+
+    await click_twice(approve.first, approving)
+    await click_twice(approve.first, deciding_elsewhere)
+    await page.get_by_role("link", name="Launch").click()
+    await click_twice(page.get_by_role("button", name="Pause"), pausing)
+    await expect(page.get_by_role("button", name="Resume")).to_be_enabled()
+    assert [post.get("item_key") or post["move"] for post in posts] == ["a", "pause"]

@@ -23,7 +23,7 @@ def dashboard_routes(service: Service, sign_in: SignIn) -> list[BaseRoute]:
         Route("/sessions/{id}", pages.session),
         Route("/workboards/{id}", pages.workboard),
         Route("/sign-in", pages.sign_in, methods=["GET", "POST"]),
-        Route("/actions/{name}", Actions(service, sign_in).perform, methods=["POST"]),
+        Route("/actions/{name}", Actions(service, state, sign_in).perform, methods=["POST"]),
         Route("/events", Feed(service, state, sign_in).stream),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]

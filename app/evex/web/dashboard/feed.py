@@ -31,7 +31,7 @@ class Feed:
         self._streams = 0
 
     async def stream(self, request: Request) -> Response:
-        self._sign_in.require_reader(request)
+        await self._sign_in.require_reader(request)
         if self._streams >= MAX_STREAMS:
             raise Refusal(503, EvexError("TOO_MANY_STREAMS", f"{MAX_STREAMS} streams are open. Close one."))
         return EventSourceResponse(self._events(request), send_timeout=_SEND_SEC)
@@ -45,12 +45,14 @@ class Feed:
                 stack.enter_context(self._service.local.sessions.progress.relayed({subject}, lines.put))
             sent = await self._state.picture()
             yield {"event": "snapshot", "data": to_json(vars(sent)), "retry": 1000}
-            while self._sign_in.may_read(request):
+            while True:
                 async with asyncio.TaskGroup() as group:
                     line, change = group.create_task(lines.get()), group.create_task(self._state.wait_for_change())
                     await asyncio.wait([line, change], return_when=asyncio.FIRST_COMPLETED)
                     line.cancel()
                     change.cancel()
+                if not await self._sign_in.may_read(request):
+                    return
                 if not line.cancelled():
                     yield {"event": "output", "data": to_json({"id": subject, "text": line.result()})}
                 else:

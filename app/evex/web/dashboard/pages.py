@@ -33,7 +33,7 @@ Page = Callable[["Pages", Request], Awaitable[Response]]
 def _for_operators(show: Page) -> Page:
     @wraps(show)
     async def guarded(pages: "Pages", request: Request) -> Response:
-        if not pages.door.may_read(request):
+        if not await pages.door.may_read(request):
             return await pages.ask_to_sign_in()
         try:
             return await show(pages, request)

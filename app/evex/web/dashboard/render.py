@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from starlette.responses import HTMLResponse
 
 from evex.core.sizes import well_formed
+from evex.web.dashboard import versions
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -36,6 +37,7 @@ def _templates() -> "Environment":
 
     templates = Environment(loader=PackageLoader(__package__), autoescape=True, trim_blocks=True, auto_reload=False)
     templates.filters |= {"span": _span, "ago": _ago, "moment": _moment, "usage": _usage, "pretty": _pretty}
+    templates.globals["versions"] = versions
     return templates
 
 

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from uuid import UUID
 
 from itsdangerous import BadSignature, Signer
 from starlette.requests import Request
@@ -10,6 +11,7 @@ from starlette.responses import RedirectResponse, Response
 from evex.core.capabilities import signer
 from evex.core.errors import EvexError
 from evex.core.messages import digest
+from evex.missions.authority import Authority
 from evex.service.keys import signing_secrets
 from evex.settings import Settings
 from evex.web.guards import Refusal, bearer, is_host_token
@@ -20,8 +22,9 @@ CSRF_HEADER = "x-csrf-token"
 
 
 class SignIn:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, authority: Authority) -> None:
         self._settings = settings
+        self._authority = authority
         keys, token = signing_secrets(settings), settings.secrets.host_token
         # A new host token signs everyone out.
         epoch = digest(token and token.get_secret_value())
@@ -52,25 +55,39 @@ class SignIn:
         response.set_cookie(self._cookie_name, cookie, VISIT_SEC, secure=secure, httponly=True, samesite="strict")
         return response
 
-    def farewell(self, response: Response) -> None:
+    async def farewell(self, visit: str, response: Response) -> None:
+        """Every replica then refuses the cookie, wherever else it has gone."""
+        await self._authority.revoke(_id_of(visit))
         response.delete_cookie(self._cookie_name)
 
-    def may_read(self, request: Request) -> bool:
-        return is_host_token(self._settings, bearer(request)) or self._visit(request) is not None
+    async def may_read(self, request: Request) -> bool:
+        return is_host_token(self._settings, bearer(request)) or await self._visit(request) is not None
 
-    def require_reader(self, request: Request) -> None:
-        if not self.may_read(request):
+    async def require_reader(self, request: Request) -> None:
+        if not await self.may_read(request):
             raise Refusal(401, EvexError("SIGN_IN_REQUIRED", "Send the host token, or run `evex dashboard`."))
 
-    def require_person(self, request: Request) -> None:
-        if (visit := self._visit(request)) is None:
+    async def require_person(self, request: Request) -> str:
+        """Their visit."""
+        if (visit := await self._visit(request)) is None:
             raise Refusal(401, EvexError("SIGN_IN_REQUIRED", "You are signed out. Reload the page."))
         if not self._proofs.verify_signature(visit, request.headers.get(CSRF_HEADER, "")):
             raise Refusal(403, EvexError("CSRF_REFUSED", "This tab may only look. Sign in again to act."))
+        return visit
 
-    def _visit(self, request: Request) -> str | None:
+    async def _visit(self, request: Request) -> str | None:
         visit = _unsigned(self._cookies, request.cookies.get(self._cookie_name, ""))
-        return visit if visit and time.time() < int(visit.partition("-")[0]) else None
+        if not visit or time.time() >= int(visit.partition("-")[0]):
+            return None
+        try:
+            await self._authority.require_unrevoked(_id_of(visit))
+        except EvexError:
+            return None
+        return visit
+
+
+def _id_of(visit: str) -> str:
+    return str(UUID(digest(visit)))
 
 
 def _unsigned(cookies: Signer, cookie: str) -> str | None:

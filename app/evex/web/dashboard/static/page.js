@@ -7,6 +7,40 @@ if (location.hash.startsWith("#proof=")) {
   history.replaceState(null, "", location.pathname);
 }
 
+// A control that has just appeared, moved or changed its meaning must not take a click that was meant for another.
+// It is not `disabled`, which would cost it the keyboard's focus.
+const SETTLE_MS = 700;
+const unsettled = new Map(); // a timer for each such control, by its identity
+const buttons = () => [...document.querySelectorAll("form[data-action] button")];
+
+function identity(button) {
+  const fields = [...button.form.querySelectorAll("[type=hidden]")].map((field) => field.value);
+  return JSON.stringify([button.form.dataset.action, ...fields]);
+}
+
+function place(button) {
+  const { x, y } = button.getBoundingClientRect();
+  return `${identity(button)} at ${Math.round(x)}, ${Math.round(y)}`;
+}
+
+function markUnsettled() {
+  for (const button of buttons()) button.ariaDisabled = unsettled.has(identity(button)) ? "true" : null;
+}
+
+function unsettle(some) {
+  for (const key of some.map(identity)) {
+    clearTimeout(unsettled.get(key));
+    unsettled.set(key, setTimeout(() => (unsettled.delete(key), markUnsettled()), SETTLE_MS));
+  }
+  markUnsettled();
+}
+
+function changePage(change) {
+  const before = new Set(buttons().map(place));
+  change();
+  unsettle(buttons().filter((button) => !before.has(place(button))));
+}
+
 let reloading = false;
 let outdated = false;
 let pressed = false;
@@ -35,14 +69,10 @@ async function reload() {
 function show(page) {
   const focused = document.activeElement.id;
   const main = document.adoptNode(page.getElementById("main"));
-  for (const fresh of main.querySelectorAll("[data-keep]")) fresh.replaceWith(byId(fresh.id) ?? fresh);
-  // An approval that appears under the pointer must not take a click that was meant for something else.
-  for (const button of main.querySelectorAll(".approval .primary")) {
-    if (byId(button.id) && !byId(button.id).disabled) continue;
-    button.disabled = true;
-    setTimeout(() => byId(button.id)?.removeAttribute("disabled"), 700);
-  }
-  byId("main").replaceChildren(...main.childNodes);
+  changePage(() => {
+    for (const fresh of main.querySelectorAll("[data-keep]")) fresh.replaceWith(byId(fresh.id) ?? fresh);
+    byId("main").replaceChildren(...main.childNodes);
+  });
   document.title = page.title;
   byId(focused)?.focus({ preventScroll: true });
 }
@@ -77,6 +107,7 @@ function relisten() {
   if (!document.hidden) listen();
 }
 
+unsettle(buttons()); // the first half of a double click may have opened this page
 document.addEventListener("visibilitychange", relisten);
 document.addEventListener("pointerdown", () => (pressed = true));
 for (const name of ["pointerup", "pointercancel"]) document.addEventListener(name, () => (pressed = false));
@@ -86,8 +117,10 @@ relisten();
 document.addEventListener("submit", async (event) => {
   const form = event.target;
   event.preventDefault();
-  if (form.dataset.confirm && !confirm(form.dataset.confirm)) return;
-  event.submitter.disabled = true;
+  const isTooSoon = unsettled.has(identity(event.submitter));
+  if (!isTooSoon && form.dataset.confirm && !confirm(form.dataset.confirm)) return;
+  unsettle([event.submitter]); // however long a run of clicks, no more than its first acts
+  if (isTooSoon) return;
   let refusal = "";
   try {
     const response = await fetch(`/actions/${form.dataset.action}`, {
@@ -100,8 +133,6 @@ document.addEventListener("submit", async (event) => {
   } catch {
     refusal = "EVEX did not answer, so this may not have been done.";
   }
-  event.submitter.disabled = false;
-  byId("refusal").textContent = refusal;
-  byId("refusal").hidden = !refusal;
+  changePage(() => Object.assign(byId("refusal"), { textContent: refusal, hidden: !refusal }));
   reload();
 });
