@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evex.cli.commands.setup import command as setup
-from evex.cli.setup import documents
+from evex.cli.setup import documents, edits
 from evex.core.errors import EvexError
 from evex.settings.load import load_settings
+from evex.system.files import write_durably
 from tests.rigs import BIN
 
 CLAUDE, CODEX, GEMINI = ".claude.json", ".codex/config.toml", ".gemini/settings.json"
@@ -123,8 +124,33 @@ def test_a_broken_host_file_stops_everything(home):
     assert snapshot(home) == before
 
 
+@pytest.mark.parametrize("broken", [CLAUDE, DESKTOP])
+def test_a_file_that_cannot_be_written_leaves_all_as_they_were(home, monkeypatch, broken):
+    def write(file, content):
+        if file == home / broken:
+            raise PermissionError("Read-only file system")
+        write_durably(file, content)
+
+    setup(root=[home], host=["gemini"], apply=True)
+    before = snapshot(home)
+    monkeypatch.setattr(edits, "write_durably", write)
+    with pytest.raises(EvexError, match="Read-only file system"):
+        setup(root=[home / "bin"], apply=True)
+    assert snapshot(home) == before
+
+
 @pytest.mark.parametrize(
-    "text", ["", 'mcp_servers = {a = {command = "x"}}', 'mcp_servers.a.command = "x"', "[tui]\nx = 1"]
+    "text",
+    [
+        "",
+        "[tui]\nx = 1",
+        'mcp_servers = {a = {command = "x"}}',
+        'mcp_servers.a.command = "x"',
+        'mcp_servers.a.command = "x"\nmodel = "m"\n',
+        'mcp_servers.a.command = "x"\nmcp_servers.a.args = []\n[tui]\nx = 1\n',
+        '"mcp_servers".a.command = "x" # mine\nmodel = "m"\nmcp_servers.b.env.A = "1"\n',
+        '[mcp_servers]\na.command = "x"\nb.command = "y"\n',
+    ],
 )
 def test_every_way_to_write_a_toml_table(home, text):
     (home / CODEX).write_text(text)
@@ -133,6 +159,18 @@ def test_every_way_to_write_a_toml_table(home, text):
     assert edited.pop("mcp_optional_startup_grace_ms") > 1000
     assert edited["mcp_servers"].pop("evex")["args"][0] == "--config"
     assert edited == {"mcp_servers": {}} | tomllib.loads(text)
+
+
+def test_a_registration_in_dotted_keys_is_updated_and_undone(home):
+    text = 'mcp_servers.evex.command = "old"\nmodel = "m"\nmcp_servers.evex.env.A = "1"\nmcp_servers.b.command = "x"\n'
+    (home / CODEX).write_text(text)
+    setup(root=[home], host=["codex"], apply=True)
+    ours = values(home / CODEX)["mcp_servers"]["evex"]
+    assert (Path(ours["command"]).name, ours["env"]["A"], values(home / CODEX)["model"]) == ("agent-bridge", "1", "m")
+
+    (home / CODEX).write_text(f"# later\n{(home / CODEX).read_text()}")
+    setup(undo=True)
+    assert values(home / CODEX) == tomllib.loads(text)
 
 
 @pytest.mark.slow

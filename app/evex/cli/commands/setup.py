@@ -53,8 +53,8 @@ def command(
             print("\n".join(f"  {key} = {json.dumps(new, ensure_ascii=False)}" for key, new in _shown(change.edits)))
         print(*plan.notes, sep="\n")
         apply = apply or bool(plan.changes and sys.stdin.isatty() and typer.confirm("Apply?"))
-    for change in plan.changes if apply else ():
-        journal.apply(change)
+    if apply:
+        journal.apply(plan.changes)
     if as_json:
         changes = [{"file": str(change.file), "set": dict(_shown(change.edits))} for change in plan.changes]
         print_json({"applied": apply, "changes": changes, "notes": plan.notes})

@@ -40,10 +40,15 @@ def put(text: str, keys: Keys, value: Any, *, toml: bool) -> str:
 
 def _put_toml(text: str, keys: Keys, value: Any) -> str:
     table: Any = (document := tomlkit.parse(text))
+    # A [table] among dotted keys would take in the lines that follow it.
+    is_dotted = any(key and key.key == keys[0] and key.is_dotted() for key, _ in document.body)
     for key in keys[:-1]:
         table = table.setdefault(key, tomlkit.table(is_super_table=True))
     if value is None:
         del table[keys[-1]]
+    elif is_dotted and isinstance(value, dict):
+        (inline := tomlkit.inline_table()).update(value)
+        table[keys[-1]] = inline
     else:
         table[keys[-1]] = value
     edited = document.as_string()

@@ -4,7 +4,7 @@ import codecs
 import hashlib
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,8 +58,9 @@ def change_of(file: Path, wanted: dict[tuple[str, ...], Any], ours: Sequence[str
 
 def write_change(change: Change) -> None:
     """Outside the journal, so that undoing the setup does not take it back."""
-    with _naming(file := change.file):
-        _write(file, _edited(file, _read(file), [(edit.keys, edit.new) for edit in change.edits]))
+    _, after = _draft(change)
+    with _naming(change.file):
+        _write(change.file, after)
 
 
 class Journal:
@@ -72,18 +73,26 @@ class Journal:
     def files(self) -> list[Path]:
         return list(dict.fromkeys(entry.change.file for entry in self._entries))
 
-    def apply(self, change: Change) -> None:
-        """The file is read afresh, because its owner may have saved it while the user read the plan."""
-        with _naming(change.file):
-            before = _read(change.file)
-            after = _edited(change.file, before, [(edit.keys, edit.new) for edit in change.edits])
-            self._entries.append(_Entry(change, before, _digest(after)))
-            self._save()
-            _write(change.file, after)
+    def apply(self, changes: Sequence[Change]) -> None:
+        """All or none. The files are read afresh, because their owners may have saved them since the plan."""
+        earlier = len(self._entries)
+        drafts = [_draft(change) for change in changes]
+        for entry, after in drafts:
+            self._entries.append(entry)
+            try:
+                with _naming(entry.change.file):
+                    self._save()
+                    _write(entry.change.file, after)
+            except EvexError:
+                self._entries.pop()
+                self.undo(keep=earlier)
+                with suppress(OSError):  # it may be the journal that cannot be written
+                    self._save()
+                raise
 
-    def undo(self) -> None:
+    def undo(self, *, keep: int = 0) -> None:
         """A file that nobody has touched gets its old bytes back. In any other, later changes are kept."""
-        while self._entries:
+        while len(self._entries) > keep:
             entry = self._entries[-1]
             with _naming(file := entry.change.file):
                 if (text := _read(file)) is not None and _digest(text) == entry.after_sha256:
@@ -98,6 +107,14 @@ class Journal:
 
     def _save(self) -> None:
         _write(self._file, _ENTRIES.dump_json(self._entries).decode() if self._entries else None)
+
+
+def _draft(change: Change) -> tuple[_Entry, str]:
+    """The journal's entry, and the file's new text."""
+    with _naming(change.file):
+        before = _read(change.file)
+        after = _edited(change.file, before, [(edit.keys, edit.new) for edit in change.edits])
+    return _Entry(change, before, _digest(after)), after
 
 
 def _edited(file: Path, text: str | None, values: Sequence[tuple[documents.Keys, Any]]) -> str:
