@@ -15,6 +15,7 @@ from evex.core.backend import McpServer
 from evex.demo.script import mcp, reply, script, shell, tool, write
 from evex.sessions import TurnRequest
 from tests.rigs.clis import AGENTS, DUMMY_KEY
+from tests.rigs.indexes import Server
 from tests.rigs.local import processes_in
 
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
@@ -217,6 +218,22 @@ class Hub(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
+
+
+@pytest.mark.parametrize("exempt", [{}, {"no_proxy": "intranet.test"}, {"NO_PROXY": "intranet.test, localhost"}])
+@pytest.mark.parametrize("agent", AGENTS)
+async def test_a_capability_never_goes_to_a_proxy(bridge, project, monkeypatch, agent, exempt):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub, Server(lambda request: (502, "text/plain", b"")) as proxy:
+        for name, value in (exempt | dict.fromkeys(("HTTP_PROXY", "http_proxy", "HTTPS_PROXY"), proxy.url)).items():
+            monkeypatch.setenv(name, value)
+        hub.calls, hub.command_lines = [], list
+        Thread(target=hub.serve_forever, args=(0.05,), daemon=True).start()
+        ours = McpServer(url=f"http://127.0.0.1:{hub.server_port}/mcp", token="evx1_planted-bearer-token")
+        asked = {"project": "project", "agent": agent, "cwd": project, "owner": "child", "timeout_sec": 60}
+        request = TurnRequest(prompt=script(mcp("report")), mcp=ours, **asked)
+        turn = await bridge.local.sessions.ended(await bridge.local.sessions.start(request))
+        await asyncio.to_thread(hub.shutdown)
+    assert (turn.status, len(hub.calls)) == ("completed", 1), turn  # the proxy passes nothing on
 
 
 @pytest.mark.parametrize("agent", AGENTS)

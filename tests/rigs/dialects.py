@@ -54,7 +54,7 @@ class Responses:
     def answer(self, request, step):
         if step[0] == "fail":
             code = "insufficient_quota" if step[2] else _ERRORS[step[1]][0]
-            return step[1], {"error": {"message": f"scripted failure {step[1]}", "type": code, "code": code}}
+            return step[1], {"error": {"message": f"scripted failure {step[1]}", "type": code, "code": code} | step[3]}
         response = {"id": f"resp_{uuid4().hex}"}
         usage = {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT, "total_tokens": TOKENS_IN + TOKENS_OUT}
         item, streamed = self._item(step), []
@@ -107,7 +107,7 @@ class Messages:
     def answer(self, request, step):
         if step[0] == "fail":
             message = "Your credit balance is too low (scripted)" if step[2] else f"scripted failure {step[1]}"
-            return step[1], {"type": "error", "error": {"type": _ERRORS[step[1]][1], "message": message}}
+            return step[1], {"type": "error", "error": {"type": _ERRORS[step[1]][1], "message": message} | step[3]}
         if step[0] == "reply":
             block, stop = {"type": "text", "text": step[1] * step[2]}, "end_turn"
             start, delta = {**block, "text": ""}, {**block, "type": "text_delta"}
@@ -156,7 +156,7 @@ class GenerateContent:
         if step[0] == "fail":
             quota = {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [{"quotaId": "PerDay"}]}
             error = {"code": step[1], "message": f"scripted failure {step[1]}", "status": _ERRORS[step[1]][2]}
-            return step[1], {"error": {**error, "details": [quota] if step[2] else []}}
+            return step[1], {"error": {**error, "details": [quota] if step[2] else [], **step[3]}}
         if self._is_routing(request):
             part = {"text": json.dumps({"complexity_reasoning": "scripted", "complexity_score": 1})}
         elif step[0] == "reply":

@@ -203,9 +203,9 @@ class Cli(ABC):
             raise killed(self.name, abs(code) % 128)
         if job.native_id and not reader.native_id:
             raise ResumeFailed
+        error = self.explain(reader.redact(reader.error or "")[:_SAID_CHARS], report)
         unfinished = f"{report.stderr.strip()[-_SAID_CHARS:] or 'nothing'}, and exited with {code}"
-        said = reader.redact(reader.error)[:_SAID_CHARS] if reader.error else unfinished
-        raise failure(self.name, self.login, self.explain(said, report))
+        raise failure(self.name, self.login, error, stderr="" if reader.error else unfinished)
 
     def explain(self, said: str, report: Report) -> str:
         """Add what else is known of a failure."""
@@ -214,7 +214,7 @@ class Cli(ABC):
     def _prepare(self, job: Job) -> tuple[Launch, list[str]]:
         launch = self._admitted(job.cwd, job.sandbox)
         if job.mcp:
-            launch.env[MCP_TOKEN_VARIABLE] = job.mcp.token
+            launch.env |= {MCP_TOKEN_VARIABLE: job.mcp.token, **confinement.past_the_proxy(job.mcp.url, launch.env)}
         with launch.cleanup:
             if job.sandbox == "workspace-write":
                 launch.cleanup.enter_context(confinement.placeholders_removed(job.cwd))

@@ -1,9 +1,10 @@
 """What every agent CLI is kept from: our variables, our files and the other vendors' logins."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from evex.core.errors import EvexError
 from evex.core.sandbox import Network
@@ -21,6 +22,7 @@ _INHERITED = frozenset(
     APPDATA LOCALAPPDATA PROGRAMDATA PROGRAMFILES PROGRAMFILES(X86)
     """.split()  # noqa: SIM905
 )
+_NO_PROXY = ("NO_PROXY", "no_proxy")
 
 # In a project, these make the user's own agents run commands outside any sandbox.
 AGENT_CONFIGS = (".claude", ".codex", ".gemini", ".mcp.json")
@@ -38,6 +40,13 @@ def inherited_environment(program: Path, own_variables: Iterable[str]) -> dict[s
     env = {name: value for name, value in os.environ.items() if name.upper() in allowed or name.startswith("LC_")}
     # A desktop host has a bare PATH, and a version manager keeps `node` beside the program that needs it.
     return {**env, "PATH": os.pathsep.join(dict.fromkeys([*search_path(), str(program.parent)]))}
+
+
+def past_the_proxy(url: str, env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that keep requests for `url` from a proxy. Programs differ in which spelling they read first."""
+    listed = [host.strip() for name in _NO_PROXY for host in env.get(name, "").split(",") if host.strip()]
+    hosts = ["*"] if listed and set(listed) == {"*"} else [*listed, urlsplit(url).hostname or ""]
+    return dict.fromkeys(_NO_PROXY, ",".join(dict.fromkeys(hosts)))
 
 
 def allowed_hosts(network: Network) -> list[str]:

@@ -5,40 +5,50 @@ import signal
 
 from evex.core.errors import EvexError
 
-# The first match wins. An HTTP status is written into the text as `status 401`.
-_CAUSES = (
+# The first match wins, so words come before the HTTP statuses, which are written into the text as `status 401`.
+_SIGNS = (
+    ("AGENT_QUOTA_EXHAUSTED", r"quota exhausted"),
+    # These also speak of a quota or a usage limit.
+    ("AGENT_RATE_LIMITED", r"temporarily limiting requests|model is at capacity|retry in [\d.]+m?s"),
     (
         "AGENT_QUOTA_EXHAUSTED",
-        r"quota (exceeded|exhausted)|(exceeded|exhausted) your .{0,20}(quota|capacity)|insufficient_quota"
-        r"|TerminalQuotaError|credit balance|billing_error|usage limit|hit your .{0,20}limit|status:? 402",
-        "has used up its quota. Use another agent, or try again when it resets",
+        r"(?<!disk )quota exceeded|(exceeded|exhausted) your .{0,20}(quota|capacity)|insufficient_quota"
+        r"|credit balance|billing_error|usage limit|hit your .{0,20}(limit|spend cap)"
+        r"|out of (usage credits|credits|extra usage)|allocation has been disabled|status:? 402",
     ),
+    (
+        "AGENT_CONTEXT_FULL",
+        r"prompt is too long|conversation too long|context.length.exceeded|(exceeds|room in) .{0,20}context window"
+        r"|input token count .{0,20}exceeds|too long for the model",
+    ),
+    ("AGENT_REFUSED", r"violat\w+ our usage polic"),
+    ("AGENT_MODEL_UNKNOWN", r"model_?not_?found|not supported when using codex|access to (the |this |that )?model"),
     (
         "AGENT_AUTH_FAILED",
         r"status:? 40[13]|unauthorized|unauthenticated|not logged in|(invalid|incorrect) api key|api key not valid"
-        r"|(log|sign) in again|run /login",
-        "has no valid login. Have the user {login}, or name an API key in agents.{name}.provider",
+        r"|(log|sign) in again|run /login|oauth (session|token) .{0,10}(expired|revoked)",
     ),
     (
         "AGENT_RATE_LIMITED",
-        r"status:? 429|rate.limit|too many requests",
-        "is rate limited. Use another agent, or continue the session later",
-    ),
-    (
-        "AGENT_MODEL_UNKNOWN",
-        r"status:? 404|model_?not_?found",
-        "does not know the model. Check `model` and agents.{name}.defaultModel",
-    ),
+        r"status:? 429|rate.limit(?!\w*\.\w)|too many requests",
+    ),  # but no file such as rate_limit.ts
+    ("AGENT_MODEL_UNKNOWN", r"status:? 404"),
 )
+_ADVICE = {
+    "AGENT_QUOTA_EXHAUSTED": "has used up its quota. Use another agent, or try again when it resets",
+    "AGENT_RATE_LIMITED": "is rate limited. Use another agent, or continue the session later",
+    "AGENT_MODEL_UNKNOWN": "does not know the model, or may not use it. Check `model` and agents.{name}.defaultModel",
+    "AGENT_AUTH_FAILED": "has no valid login. Have the user {login}, or name an API key in agents.{name}.provider",
+    "AGENT_CONTEXT_FULL": "has more text than its model takes. Start a new session with a shorter prompt",
+    "AGENT_REFUSED": "was refused by its provider's usage policy. Reword the task in a new session",
+    "AGENT_FAILED": "failed. Read its stderr with get_turn_output",
+}
 
 
-def failure(name: str, login: str, said: str) -> EvexError:
-    for code, pattern, advice in _CAUSES:
-        if re.search(pattern, said, re.IGNORECASE):
-            return EvexError(code, f"{name} {advice.format(name=name, login=login)}. It said: {said}")
-    return EvexError(
-        "AGENT_FAILED", f"{name} failed. Read its stderr with get_turn_output, then try again. It said: {said}"
-    )
+def failure(name: str, login: str, error: str, *, stderr: str = "") -> EvexError:
+    """Only the CLI's own `error` is judged. `stderr` is only shown, since it may hold any program's words."""
+    code = next((code for code, sign in _SIGNS if re.search(sign, error, re.IGNORECASE)), "AGENT_FAILED")
+    return EvexError(code, f"{name} {_ADVICE[code].format(name=name, login=login)}. It said: {stderr}{error}")
 
 
 def killed(name: str, number: int) -> EvexError:

@@ -53,7 +53,7 @@ class ChatCompletions:
 
     def answer(self, request: Request, step: Step) -> Answer:
         if step[0] == "fail":
-            return step[1], {"error": {"message": f"scripted failure {step[1]}"}}
+            return step[1], {"error": {"message": f"scripted failure {step[1]}", **step[3]}}
         message: Json = {"role": "assistant"}
         if step[0] == "reply":
             message["content"] = step[1] * step[2]

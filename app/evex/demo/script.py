@@ -50,9 +50,9 @@ def wait_for(file: Path) -> Step:
     return ["wait_for", str(file)]
 
 
-def fail(status: int, *, quota: bool = False) -> Step:
-    """Answer every attempt with this HTTP error."""
-    return ["fail", status, quota]
+def fail(status: int, *, quota: bool = False, **fields: object) -> Step:
+    """Answer every attempt with this HTTP error, whose body has these fields in place of the usual ones."""
+    return ["fail", status, quota, fields]
 
 
 def reply(text: str, *, times: int = 1) -> Step:

@@ -1,0 +1,70 @@
+"""What the real CLIs make of their providers' errors, and the code that each gets."""
+
+import asyncio
+
+import pytest
+
+from evex.agents.failures import failure
+from evex.demo.script import fail, script
+
+PER_MINUTE = "You exceeded your current quota, please check your plan and billing details. Please retry in 0.1s."
+ANSWERS = {
+    "claude": [
+        ("AGENT_CONTEXT_FULL", fail(400, message="prompt is too long: 250000 tokens > 200000 maximum")),
+        ("AGENT_MODEL_UNKNOWN", fail(403, message="Your organization does not have access to this model.")),
+        ("AGENT_MODEL_UNKNOWN", fail(404)),
+        ("AGENT_QUOTA_EXHAUSTED", fail(400, message="You're out of extra usage.")),
+        ("AGENT_AUTH_FAILED", fail(403)),
+    ],
+    "codex": [
+        ("AGENT_CONTEXT_FULL", fail(400, code="context_length_exceeded")),
+        (
+            "AGENT_MODEL_UNKNOWN",
+            fail(400, message="This model is not supported when using Codex with a ChatGPT account."),
+        ),
+        ("AGENT_QUOTA_EXHAUSTED", fail(429, type="usage_limit_reached", plan_type="plus")),
+        (
+            "AGENT_REFUSED",
+            fail(400, code="invalid_prompt", message="Flagged as potentially violating our usage policy."),
+        ),
+    ],
+    "gemini": [
+        ("AGENT_CONTEXT_FULL", fail(400, message="The input token count (2000000) exceeds the maximum allowed.")),
+        ("AGENT_RATE_LIMITED", fail(429, message=PER_MINUTE)),
+        ("AGENT_QUOTA_EXHAUSTED", fail(429, quota=True, message=PER_MINUTE)),
+    ],
+}
+
+
+@pytest.mark.real
+@pytest.mark.anyio
+@pytest.mark.parametrize("agent", ANSWERS)
+async def test_a_providers_error_gets_its_own_code(bridge, agent):
+    turns = [bridge("delegate_task", agent=agent, prompt=script(step), wait_sec=120) for _, step in ANSWERS[agent]]
+    errors = [result["error"] for result in await asyncio.gather(*turns)]
+    assert [error["code"] for error in errors] == [code for code, _ in ANSWERS[agent]], errors
+
+
+@pytest.mark.parametrize(
+    ("said", "code"),
+    [
+        ("Server is temporarily limiting requests (not your usage limit) (status 429)", "AGENT_RATE_LIMITED"),
+        ("You're out of usage credits (status 429)", "AGENT_QUOTA_EXHAUSTED"),
+        ("Your usage allocation has been disabled by your admin (status 429)", "AGENT_QUOTA_EXHAUSTED"),
+        ("OAuth session expired and could not be refreshed", "AGENT_AUTH_FAILED"),
+        ("Your workspace is out of credits.", "AGENT_QUOTA_EXHAUSTED"),
+        ("You hit your spend cap set in your workspace.", "AGENT_QUOTA_EXHAUSTED"),
+        ("Selected model is at capacity. Please try a different model.", "AGENT_RATE_LIMITED"),
+        ("Codex ran out of room in the model's context window.", "AGENT_CONTEXT_FULL"),
+        ("This request appears to violate our Usage Policy", "AGENT_REFUSED"),
+        ("Disk quota exceeded (os error 122)", "AGENT_FAILED"),
+        ("ENOENT: no such file or directory, open 'src/rate_limit.ts'", "AGENT_FAILED"),
+    ],
+)
+def test_the_words_of_logins_that_tests_cannot_have(said, code):
+    assert failure("agent", "log in", said).code == code
+
+
+def test_stderr_is_shown_and_not_judged():
+    error = failure("agent", "log in", "", stderr="hook: unauthorized, rate limit")
+    assert (error.code, error.message.endswith("hook: unauthorized, rate limit")) == ("AGENT_FAILED", True)
