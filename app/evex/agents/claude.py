@@ -2,12 +2,13 @@
 
 import json
 import os
-import re
 import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from evex.agents.claude_config import absolute_pattern, restrictions, users_provider
 from evex.agents.cli import (
     MCP_NAME,
     MCP_TOKEN_VARIABLE,
@@ -24,6 +25,7 @@ from evex.core.backend import Auth, Job
 from evex.core.errors import EvexError
 from evex.core.model import Json
 from evex.core.sandbox import Sandbox
+from evex.settings.local import CliAgent
 
 _FLAGS: dict[Sandbox, tuple[str, ...]] = {
     "read-only": ("--restricted", "--permission-mode=dontAsk"),
@@ -99,7 +101,7 @@ class Claude(Cli):
         if job.sandbox != "full-access":
             edits = ["Edit", "Write"] if job.sandbox == "workspace-write" else []
             arguments.append(f"--tools={','.join(['Read', 'Glob', 'Grep', *edits, *allowed])}")
-            arguments.append(f"--settings={json.dumps(self._confinement(job, launch))}")
+        arguments.append(f"--settings={self._settings_file(job, launch)}")
         if job.mcp:
             arguments.append(f"--mcp-config={json.dumps({'mcpServers': http_server(job.mcp.url)})}")
             allowed.append(f"mcp__{MCP_NAME}")
@@ -109,32 +111,44 @@ class Claude(Cli):
         arguments += [f"--{name}={value}" for name, value in options.items() if value]
         return [*arguments, *common_arguments(job, launch)]
 
-    def _confinement(self, job: Job, launch: Launch) -> Json:
-        secrets = secret_paths(launch.settings)
-        configs = [job.cwd / name for name in AGENT_CONFIGS]
-        denied = [*_rules("Read", secrets), *_rules("Edit", [*secrets, *configs])]
-        if not _has_sandboxed_shell(job, launch):
-            return {"permissions": {"deny": denied}}
-        files: dict[str, list[Path]] = {"denyRead": secrets, "denyWrite": configs}
+    def provider_variables(self, agent: CliAgent) -> dict[str, str]:
+        return _users_provider(agent)[0]
+
+    def _settings_file(self, job: Job, launch: Launch) -> Path:
+        """Not on the command line, since a key helper may spell out its key."""
+        kept, settings = restrictions(job.cwd), _users_provider(launch.agent)[1]
+        if job.sandbox != "full-access":
+            secrets = secret_paths(launch.settings)
+            configs = [job.cwd / name for name in AGENT_CONFIGS]
+            protected = job.environment.protected if job.environment else ()
+            kept.deny += [*_rules("Read", secrets), *_rules("Edit", [*secrets, *configs, *protected])]
+            if _has_sandboxed_shell(job, launch):
+                files = {"denyRead": [*kept.deny_read, *secrets], "denyWrite": [*kept.deny_write, *configs]}
+                settings["sandbox"] = self._sandbox(job, launch, files)
+        settings["permissions"] = {"deny": kept.deny, "ask": kept.ask}
+        folder = launch.cleanup.enter_context(TemporaryDirectory(prefix="claude-", dir=launch.settings.state_dir))
+        (file := Path(folder, "settings.json")).write_text(json.dumps(settings))
+        return file
+
+    def _sandbox(self, job: Job, launch: Launch, files: dict[str, list[Path]]) -> Json:
         if environment := job.environment:
-            denied += _rules("Edit", environment.protected)
             # Its sandbox opens the working directory unless it is told otherwise.
             is_closed = job.sandbox == "read-only" and environment.top not in environment.writable
             files["denyWrite"] += [*environment.protected, *([job.cwd] if is_closed else [])]
             files["denyRead"] += out_of_sight(environment, launch)
             files["allowWrite"] = list(environment.writable)
-        hidden = (self.key_variable, _LOGIN_VARIABLE, MCP_TOKEN_VARIABLE)
-        sandbox = {
+        hidden = {self.key_variable, _LOGIN_VARIABLE, MCP_TOKEN_VARIABLE, *launch.secret_variables}
+        sandbox: Json = {
             "enabled": True,
             "failIfUnavailable": True,
             "allowUnsandboxedCommands": False,
             "autoAllowBashIfSandboxed": True,
             "filesystem": {rule: list(map(str, paths)) for rule, paths in files.items()},
-            "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in hidden]},
+            "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in sorted(hidden)]},
         }
         if environment:
             sandbox["network"] = {"allowedDomains": allowed_hosts(environment.network), "allowLocalBinding": True}
-        return {"permissions": {"deny": denied}, "sandbox": sandbox}
+        return sandbox
 
     async def auth(self, launch: Launch) -> Auth:
         return "unauthenticated" if (await launch.ask("auth", "status")).returncode else "authenticated"
@@ -165,7 +179,10 @@ def _has_sandboxed_shell(job: Job, launch: Launch) -> bool:
     return job.sandbox == "workspace-write"
 
 
+def _users_provider(agent: CliAgent) -> tuple[dict[str, str], Json]:
+    """An endpoint in our config replaces it whole, so that no key of one goes to the other."""
+    return ({}, {}) if agent.provider.base_url else users_provider()
+
+
 def _rules(tool: str, paths: Sequence[Path]) -> list[str]:
-    """Rules take gitignore patterns, in which two slashes start an absolute path."""
-    patterns = [re.sub(r"([\\*?\[\]])", r"\\\1", path.as_posix()) for path in paths]
-    return [f"{tool}(/{pattern})" for pattern in patterns]
+    return [f"{tool}({absolute_pattern(path)})" for path in paths]

@@ -29,6 +29,7 @@ MCP_TOKEN_VARIABLE = "EVEX_MCP_TOKEN"
 MCP_TIMEOUT_SEC = 600
 PROBE_SEC = 20
 _FIT_FOR_ARGV = re.compile(r"[A-Za-z0-9][ -~]{0,199}")
+_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSPHRASE|HEADERS|TOKEN_BEDROCK)$")
 _SAID_CHARS = 1000
 _STDERR_BYTES = 2**16
 _SHORTEST_SECRET = 12  # local model servers take words such as `ollama` for a key
@@ -47,6 +48,10 @@ class Launch:
     prefix: list[str] = field(default_factory=list)  # what starts the program
     cleanup: ExitStack = field(default_factory=ExitStack)
 
+    @property
+    def secret_variables(self) -> dict[str, str]:
+        return {name: value for name, value in self.env.items() if _SECRET_VARIABLE.search(name)}
+
     async def ask(self, *arguments: str) -> process.Completed:
         return await process.run([self.program, *arguments], env=self.env, cwd=self.cwd, timeout_sec=PROBE_SEC)
 
@@ -62,7 +67,7 @@ class Reader(ABC):
         self.error: str | None = None
         self.max_bytes = launch.settings.limits.max_output_bytes
         self._pieces: list[str] = []
-        self._secrets = [launch.key, job.native_id, job.mcp and job.mcp.token]
+        self._secrets = [job.native_id, *launch.secret_variables.values()]
 
     @abstractmethod
     def read(self, event: Json) -> None: ...
@@ -207,6 +212,10 @@ class Cli(ABC):
         unfinished = f"{report.stderr.strip()[-_SAID_CHARS:] or 'nothing'}, and exited with {code}"
         raise failure(self.name, self.login, error, stderr="" if reader.error else unfinished)
 
+    def provider_variables(self, agent: CliAgent) -> dict[str, str]:
+        """Those that the CLI's own config sets, where a turn does not load it. Runs in a thread."""
+        return {}
+
     def explain(self, said: str, report: Report) -> str:
         """Add what else is known of a failure."""
         return said
@@ -246,7 +255,8 @@ class Cli(ABC):
                 "AGENT_NOT_INSTALLED",
                 f"Cannot find the program {wanted!r}. Install it, or set agents.{self.name}.bin to its full path.",
             )
-        env = confinement.inherited_environment(Path(found), self.own_variables) | agent.provider.env
+        env = confinement.inherited_environment(Path(found), self.own_variables)
+        env |= self.provider_variables(agent) | agent.provider.env
         if key := confinement.api_key(self.name, agent.provider):
             env[self.key_variable] = key
         return Launch(settings=settings, agent=agent, program=Path(found), env=env, key=key, cwd=cwd)

@@ -213,6 +213,11 @@ def last(config: Config, key: str, default: str = "") -> str:
     return config.get(key, [default])[-1]
 
 
+def top_of(folder: Path) -> Path:
+    """Of the checkout that holds the folder, or else the folder itself. Blocks."""
+    return next((above for above in (folder, *folder.parents) if os.path.exists(above / ".git")), folder)
+
+
 def read_control_file(path: Path, max_bytes: int = 2**20) -> str | None:
     """The text of one of git's small files. A link, a pipe or a huge file in its place counts as missing."""
     try:

@@ -7,9 +7,9 @@ from pathlib import Path
 from evex.core.errors import EvexError
 from evex.sessions.places import default_cwd
 from evex.settings import CurrentSettings, Settings
+from evex.system.git import top_of
 from evex.tools.caller import Caller, Host
 from evex.worktrees import Worktrees
-from evex.worktrees.sources import top_of
 
 _MAX_CHARS = 300
 _PATIENCE_SEC = 0.5  # Codex goes on without a server whose tools take a second

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree
-from evex.system.git import Config, Git, fields, last, users_config
+from evex.system.git import Config, Git, fields, last, top_of, users_config
 from evex.worktrees.filters import foreign_filters
 from evex.worktrees.layout import is_inside, open_repository, pointer, real
 from evex.worktrees.state import read_state
@@ -83,11 +83,6 @@ async def open_source(repository: str, roots: Sequence[Path]) -> Source:
 
 async def source_of(worktree: Worktree, roots: Sequence[Path]) -> Source | None:
     return await open_source(worktree.repository, roots) if worktree.from_path else None
-
-
-def top_of(folder: Path) -> Path:
-    """Of the checkout that holds the folder, or else the folder itself. Blocks."""
-    return next((above for above in (folder, *folder.parents) if os.path.exists(above / ".git")), folder)
 
 
 async def _open(top: Path, git_dir: Path, common: Path, roots: Sequence[Path], *, has_files: bool) -> Source:
