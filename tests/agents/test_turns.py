@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from evex.demo.script import fail, reply, script, shell, wait_for
+from evex.demo.script import fail, reply, script, shell, tool, wait_for
 from tests.rigs import until
 from tests.rigs.clis import AGENTS
 from tests.rigs.dialects import TOKENS_IN, TOKENS_OUT
@@ -76,6 +76,22 @@ async def test_a_megabyte_prompt_and_a_multi_megabyte_answer_survive(bridge, cli
     assert any(json.dumps(prompt)[1:-1] in json.dumps(request.body) for request in clis.model.requests)
     assert await bridge.whole(result) == (TEXT + ".") * 50_000
     assert await bridge.whole(result, "prompt") == prompt
+
+
+@pytest.mark.parametrize(
+    "left_running",
+    [
+        {"command": "sleep 600", "run_in_background": True},
+        {"command": "sleep 600 &"},
+        {"command": "tail -f /dev/null", "timeout": 500},
+    ],
+    ids=["asked", "by the shell", "past its time"],
+)
+async def test_a_background_command_does_not_hold_a_finished_turn(bridge, project, left_running):
+    prompt = script(tool("Bash", left_running), reply("finished"))
+    options = {"sandbox": "workspace-write", "timeout_sec": 30, "wait_sec": 200}
+    result = await bridge("delegate_task", agent="claude", prompt=prompt, **options)
+    assert (result["status"], result["output"], processes_in(project)) == ("completed", "finished", [])
 
 
 async def test_gemini_breaking_off_is_not_a_success(bridge):

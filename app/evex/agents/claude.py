@@ -94,6 +94,7 @@ class Claude(Cli):
     def arguments(self, job: Job, launch: Launch) -> list[str]:
         if url := launch.agent.provider.base_url:
             launch.env["ANTHROPIC_BASE_URL"] = url
+        launch.env["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"] = "1"  # it would wait for them after its answer
         arguments = ["--print", "--output-format=stream-json", "--verbose", "--strict-mcp-config", *_FLAGS[job.sandbox]]
         allowed = ["Bash"] if _has_sandboxed_shell(job, launch) else []
         if job.environment:
