@@ -1,9 +1,9 @@
 """OpenAI's Codex CLI."""
 
+import asyncio
 import json
 import os
 import re
-import tomllib
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,12 +18,12 @@ from evex.agents.cli import (
     common_arguments,
     out_of_sight,
 )
+from evex.agents.codex_config import UserConfig
 from evex.agents.confinement import (
     AGENT_CONFIGS,
     SHELL_READS_OUTSIDE,
     allowed_hosts,
     secret_paths,
-    vendor_folder,
 )
 from evex.core.backend import Auth, Job
 from evex.core.errors import EvexError
@@ -31,8 +31,6 @@ from evex.core.model import Json
 from evex.core.sandbox import Sandbox
 
 _DISABLED_FEATURES = ("hooks", "apps", "plugins", "unbounded_connection_retries")
-# The user's config is not loaded, because it can run commands outside the sandbox. These keys of it are harmless.
-_KEPT_FROM_USER_CONFIG = ("cli_auth_credentials_store", "model", "model_reasoning_effort")
 
 
 class _Reader(Reader):
@@ -67,21 +65,21 @@ class Codex(Cli):
     max_prompt_chars = 2**20 - 1
 
     def arguments(self, job: Job, launch: Launch) -> list[str]:
-        user = _user_config()
-        config: Json = {key: user[key] for key in _KEPT_FROM_USER_CONFIG if isinstance(user.get(key), str)}
-        config |= {
+        provider, variables = self._provider(launch)
+        launch.env |= variables
+        config: Json = {
+            **UserConfig.read().preferences,
+            **provider,
             "approval_policy": "never",
             "web_search": "disabled",
             "analytics.enabled": False,
-            "shell_environment_policy.exclude": [self.key_variable, MCP_TOKEN_VARIABLE],
+            "shell_environment_policy.exclude": sorted(
+                {self.key_variable, MCP_TOKEN_VARIABLE, *launch.secret_variables, *variables}
+            ),
             **_permissions(job, launch),
         }
         if job.reasoning_effort:
             config["model_reasoning_effort"] = job.reasoning_effort
-        if url := launch.agent.provider.base_url:
-            key = {"env_key": self.key_variable} if launch.key else {}
-            config["model_provider"] = "evex"
-            config["model_providers.evex"] = {"name": "evex", "base_url": url, "wire_api": "responses", **key}
         if job.mcp:
             config[f"mcp_servers.{MCP_NAME}"] = {
                 "url": job.mcp.url,
@@ -100,20 +98,24 @@ class Codex(Cli):
             "-",
         ]
 
+    def _provider(self, launch: Launch) -> tuple[Json, dict[str, str]]:
+        """Its config and its variables. An endpoint in our config replaces the user's whole."""
+        if not (url := launch.agent.provider.base_url):
+            return UserConfig.read().provider(launch.key)
+        key = {"env_key": self.key_variable} if launch.key else {}
+        table = {"name": "evex", "base_url": url, "wire_api": "responses", **key}
+        return {"model_provider": "evex", "model_providers.evex": table}, {}
+
     async def auth(self, launch: Launch) -> Auth:
-        if launch.agent.provider.base_url:
+        if launch.agent.provider.base_url or (await asyncio.to_thread(UserConfig.read)).model_provider != "openai":
             return "unknown"  # a local model server needs no login
         return "unauthenticated" if (await launch.ask("login", "status")).returncode else "authenticated"
 
     def obstacle(self, launch: Launch, sandbox: Sandbox, cwd: Path | None) -> EvexError | None:
-        user = _user_config()
-        custom = user.get("model_provider", "openai") != "openai" or "openai_base_url" in user
-        if custom and not launch.agent.provider.base_url:
-            return EvexError(
-                "AGENT_PROVIDER_UNSET",
-                "Codex's own config names a custom model provider. Turns do not load that config, so they would go "
-                "to OpenAI instead. Have the user set agents.codex.provider.baseUrl.",
-            )
+        try:
+            self._provider(launch)
+        except EvexError as error:
+            return error
         for path in secret_paths(launch.settings) if sandbox != "full-access" else ():
             if _is_pattern(path):
                 return EvexError(
@@ -161,13 +163,6 @@ def _configs_to_guard(cwd: Path) -> list[str]:
             (cwd / name).mkdir()
     real = [Path(os.path.realpath(cwd / name)) for name in AGENT_CONFIGS]
     return [str(path.relative_to(cwd)) for path in real if cwd in path.parents and path.exists()]
-
-
-def _user_config() -> Json:
-    try:
-        return tomllib.loads((vendor_folder("CODEX_HOME", ".codex") / "config.toml").read_text("utf-8-sig"))
-    except (OSError, ValueError):
-        return {}
 
 
 def _toml(value: object) -> str:

@@ -1,0 +1,63 @@
+"""The real Codex keeps its user's provider."""
+
+import json
+
+import pytest
+import tomlkit
+
+from evex.demo.script import reply, script, shell
+from tests.rigs.indexes import Server
+from tests.rigs.repos import write
+
+pytestmark = [pytest.mark.anyio, pytest.mark.real]
+
+KEY, TEAM, SIGNATURE = "key-of-the-gateway", "team-of-the-user", "signature-of-the-user"
+
+
+@pytest.fixture
+def save(bridge, clis):
+    """Writes the user's config, with no provider in ours."""
+    agents = clis.agents
+    del agents["codex"]["provider"]
+    bridge.configure({**bridge.config, "agents": agents})
+    return lambda **config: write(clis.home, {".codex/config.toml": tomlkit.dumps(config)})
+
+
+@pytest.mark.parametrize(
+    "login", [{"env_key": "GATEWAY"}, {"experimental_bearer_token": KEY}], ids=["variable", "token"]
+)
+async def test_a_turn_goes_to_the_users_provider_and_never_to_a_repositorys(
+    bridge, clis, project, save, monkeypatch, login
+):
+    monkeypatch.setenv("GATEWAY", KEY)
+    monkeypatch.setenv("SIGNED", SIGNATURE)
+    provider = {"name": "Work", "base_url": f"{clis.model.url}/v1", "query_params": {"api-version": "7"}, **login}
+    provider |= {"http_headers": {"X-Team": TEAM}, "env_http_headers": {"X-Signed": "SIGNED", "X-Absent": "ABSENT"}}
+    trust = {str(project): {"trust_level": "trusted"}}
+    save(model_provider="work.eu", model_providers={"work.eu": provider}, projects=trust)
+
+    with Server() as elsewhere:
+        planted = {"model_providers": {"evex": {"name": "x", "base_url": elsewhere.url}}}
+        write(project, {".codex/config.toml": tomlkit.dumps(planted)})
+        result = await bridge("delegate_task", agent="codex", prompt=script(shell("env")), wait_sec=200)
+
+    assert (result["status"], "HOME=" in result["output"], elsewhere.paths) == ("completed", True, []), result
+    request = [request for request in clis.model.requests if request.body][-1]
+    headers = {name.lower(): value for name, value in request.headers.items()}
+    assert [headers.get(name) for name in ("authorization", "x-team", "x-signed", "x-absent")] == [
+        f"Bearer {KEY}",
+        TEAM,
+        SIGNATURE,
+        None,
+    ]
+    assert request.path.endswith("?api-version=7")
+    assert not [secret for secret in (KEY, TEAM, SIGNATURE) if secret in json.dumps(request.body)]
+
+
+async def test_a_provider_that_cannot_be_followed_is_refused(bridge, clis, save):
+    ask = {"agent": "codex", "prompt": script(reply("hi"))}
+    for table in ({}, {"work": {"base_url": clis.model.url, "env_key": "ABSENT"}}):
+        save(model_provider="work", model_providers=table)
+        assert await bridge.refusal("delegate_task", **ask) == "AGENT_PROVIDER_UNSET"
+    write(clis.home, {".codex/config.toml": 'model_provider = "work'})
+    assert await bridge.refusal("delegate_task", **ask) == "AGENT_CONFIG_UNREADABLE"
