@@ -75,19 +75,20 @@ async def test_rules_that_narrow_are_kept(bridge, clis, project, sandbox, cwd):
         clis,
         project,
         PROJECT,
-        {"permissions": rules, "sandbox": {"filesystem": {"denyRead": ["./app/from-the-shell"]}}},
+        {"permissions": rules, "sandbox": {"filesystem": {"denyRead": ["./app/from-the-shell", ".."]}}},
     )
     save(clis, project, LOCAL, {"permissions": {"ask": ["Read(/app/asked)"]}})
     reads = [tool("Read", {"file_path": str(project / "app" / name)}) for name in [*hidden, "open"]]
-    by_shell = [shell(f"sh -c 'cat {project}/app/{name}'") for name in (".env", "anchored", "from-the-shell")]
+    write_files(project, {"peek": 'cd "$(dirname "$0")/app"; cat .env anchored dotted from-the-shell; touch ran'})
+    peek = shell(f"sh '{project}/peek'")
 
-    result = await run(bridge, *reads, *by_shell, write(project / "app/kept", "x"), sandbox=sandbox, cwd=cwd)
+    result = await run(bridge, *reads, peek, write(project / "app/kept", "x"), sandbox=sandbox, cwd=cwd)
 
     assert result["status"] == "completed", result
     assert [name for name in [*hidden, "from-the-shell", "open"] if f"text of {name}" in seen_by_model(clis)] == [
         "open"
     ]
-    assert not (project / "app/kept").exists()
+    assert ((project / "app/ran").exists(), (project / "app/kept").exists()) == (sandbox != "read-only", False)
 
 
 @pytest.mark.parametrize(
@@ -106,6 +107,39 @@ async def test_no_rule_of_a_repository_lifts_ours_or_the_users(bridge, clis, pro
     assert result["status"] == "completed", result
     assert "text of .env" not in seen_by_model(clis)
     assert ((project / "inside").exists(), (tmp_path / "outside").exists()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("rule", "name"),
+    [
+        ("Read(./node_modules/**)", "node_modules/a/index.js"),
+        ("Read(**/node_modules)", "web/node_modules/a/index.js"),
+        ("Read(/.venv/**)", ".venv/lib/a.py"),
+        ("Read(./build)", "build/a.js"),
+        ("Read(*.lock)", "uv.lock"),
+        ("Read(package-lock.json)", "package-lock.json"),
+    ],
+)
+async def test_a_rule_against_bulk_stops_the_model_and_not_the_tests(bridge, clis, project, rule, name):
+    write_files(project, {name: "text in bulk", "run-tests": f"grep -q bulk {name} && touch passed"})
+    save(clis, project, PROJECT, {"permissions": {"deny": [rule]}})
+    steps = tool("Read", {"file_path": str(project / name)}), shell("sh run-tests")
+
+    await run(bridge, *steps, sandbox="workspace-write")
+
+    assert ("text in bulk" in seen_by_model(clis), (project / "passed").exists()) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["/.keys/**", "./.keys/**", "**/.keys/**", ".keys/", "/.keys", "*.pem", "/**/*.pem"]
+)
+async def test_any_other_rule_stops_the_shells_programs_too(bridge, clis, project, pattern):
+    write_files(project, {".keys/live/a.pem": "text of a key", "peek": "cat .keys/live/a.pem; touch ran"})
+    save(clis, project, PROJECT, {"permissions": {"deny": [f"Read({pattern})"]}})
+
+    await run(bridge, shell("sh peek"), sandbox="workspace-write")
+
+    assert ("text of a key" in seen_by_model(clis), (project / "ran").exists()) == (False, True)
 
 
 @pytest.mark.parametrize("text", ['{"permissions": ', '{"permissions": {"deny": "Read(.env)"}}'])

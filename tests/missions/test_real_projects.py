@@ -92,6 +92,22 @@ def test_each_agent_breaks_the_code_and_mends_it_and_every_verdict_is_right(user
     managers.sh(fresh, sample.by_hand)
 
 
+@pytest.mark.parametrize("kind", ["uv", "npm"])
+def test_a_repositorys_deny_rules_leave_claude_its_tests_and_a_clean_commit(user, managers, kind):
+    project, sample = managers.make(user.project, kind), KINDS[kind]
+    reading = [f"Read({name})" for name in ("./.env", "./secrets/**", "node_modules/**", "./.venv/**", "*.lock")]
+    editing = [f"Edit({name})" for name in ("./.env", "./absent.txt", "/generated/**")]
+    commit(project, {".claude/settings.json": json.dumps({"permissions": {"deny": reading + editing}})})
+    host = user.host().initialize()
+    work = shell(f"echo '' >> {sample.answer}; {sample.test} > /dev/null 2>&1; echo exit=$?")
+    create(host, "work", "claude", work, checks=["test"])
+
+    wake = hear(host)["work"]
+
+    assert "exit=0" in wake["terminal_response"], wake
+    assert (wake["evidence"]["changed_files"], wake["evidence"]["left_out"]) == ([sample.answer], [])
+
+
 @BOTH
 @pytest.mark.parametrize("overlays", [True, False])
 def test_a_reviewer_runs_the_tests_and_changes_nothing(user, managers, agent, overlays, tmp_path):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from evex.agents.claude_config import absolute_pattern, restrictions, users_provider
+from evex.agents.claude_config import Restrictions, absolute_pattern, restrictions, users_provider
 from evex.agents.cli import (
     MCP_NAME,
     MCP_TOKEN_VARIABLE,
@@ -102,7 +102,10 @@ class Claude(Cli):
         if job.sandbox != "full-access":
             edits = ["Edit", "Write"] if job.sandbox == "workspace-write" else []
             arguments.append(f"--tools={','.join(['Read', 'Glob', 'Grep', *edits, *allowed])}")
-        arguments.append(f"--settings={self._settings_file(job, launch)}")
+        kept = restrictions(job.cwd)
+        arguments.append(f"--settings={self._settings_file(job, launch, kept)}")
+        # Its sandbox takes over the rules in a settings file, and not these.
+        arguments += [f"--disallowedTools={rule}" for rule in kept.deny_to_tools]
         if job.mcp:
             arguments.append(f"--mcp-config={json.dumps({'mcpServers': http_server(job.mcp.url)})}")
             allowed.append(f"mcp__{MCP_NAME}")
@@ -115,9 +118,9 @@ class Claude(Cli):
     def provider_variables(self, agent: CliAgent) -> dict[str, str]:
         return _users_provider(agent)[0]
 
-    def _settings_file(self, job: Job, launch: Launch) -> Path:
+    def _settings_file(self, job: Job, launch: Launch, kept: Restrictions) -> Path:
         """Not on the command line, since a key helper may spell out its key."""
-        kept, settings = restrictions(job.cwd), _users_provider(launch.agent)[1]
+        settings = _users_provider(launch.agent)[1]
         if job.sandbox != "full-access":
             secrets = secret_paths(launch.settings)
             configs = [job.cwd / name for name in AGENT_CONFIGS]

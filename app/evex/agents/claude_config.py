@@ -25,6 +25,11 @@ _PROVIDER_VARIABLE = re.compile(
     r"|NODE_EXTRA_CA_CERTS|(?i:https?_proxy|no_proxy)"
 )
 _PATH_RULE = re.compile(r"(Read|Edit)\((?!//|~/)(\./|/)?(.+)\)")
+# People deny these to save tokens, and a build or a test must still read them.
+_AGAINST_BULK = re.compile(
+    r"Read\((.*/)?(node_modules|\.?venv|\.yarn|vendor|target|dist|build|\.next|__pycache__|coverage"
+    r"|[^/]*[.-]lock(b|\.json|\.yaml)?|go\.sum)(/[*/]*)?\)"
+)
 
 
 class _Part(BaseModel):
@@ -64,6 +69,7 @@ class _Settings(_Provider):
 @dataclass
 class Restrictions:
     deny: list[str] = field(default_factory=list)
+    deny_to_tools: list[str] = field(default_factory=list)  # but not to the programs that its shell starts
     ask: list[str] = field(default_factory=list)
     deny_read: list[Path] = field(default_factory=list)
     deny_write: list[Path] = field(default_factory=list)
@@ -81,10 +87,14 @@ def restrictions(cwd: Path) -> Restrictions:
     found = Restrictions()
     for file, base in _files(cwd):
         settings = _read(file)
-        found.deny += (each for rule in settings.permissions.deny for each in _from_anywhere(rule, base, cwd))
+        for rule in settings.permissions.deny:
+            rules = found.deny_to_tools if _AGAINST_BULK.fullmatch(rule) else found.deny
+            rules += _from_anywhere(rule, base, cwd)
         found.ask += (each for rule in settings.permissions.ask for each in _from_anywhere(rule, base, cwd))
         found.deny_read += (base / os.path.expanduser(path) for path in settings.sandbox.filesystem.deny_read)
         found.deny_write += (base / os.path.expanduser(path) for path in settings.sandbox.filesystem.deny_write)
+    # One that covers the project relies on an `allowRead`, which widens and so is not kept.
+    found.deny_read = [path for path in found.deny_read if not cwd.is_relative_to(os.path.normpath(path))]
     return found
 
 
@@ -114,10 +124,14 @@ def _from_anywhere(rule: str, base: Path, cwd: Path) -> list[str]:
     if not (parts := _PATH_RULE.fullmatch(rule)):
         return [rule]
     tool, start, pattern = parts.groups()
-    anchored = f"{tool}({absolute_pattern(base)}/{pattern})"
-    if start == "/":
-        return [anchored]
-    return [rule, anchored] if base in cwd.parents else [rule]  # it was written for a turn at the top
+    # Its tools take a bare name at any depth, and its sandbox only if it is written so.
+    pattern = pattern if start or "/" in pattern.rstrip("/") else f"**/{pattern}"
+    from_cwd = [] if start == "/" else [f"{tool}(./{pattern})"]
+    if start != "/" and not cwd.is_relative_to(base):
+        return from_cwd
+    # Its sandbox misreads an absolute pattern if the folder's name has brackets, so the way from `cwd` is given too.
+    ways = absolute_pattern(base), f"./{os.path.relpath(base, cwd)}".removesuffix("/.")
+    return list(dict.fromkeys([*from_cwd, *(f"{tool}({way}/{pattern})" for way in ways)]))
 
 
 def _read(file: Path) -> _Settings:
