@@ -28,10 +28,8 @@ _SIGNS = (
         r"status:? 40[13]|unauthorized|unauthenticated|not logged in|(invalid|incorrect) api key|api key not valid"
         r"|(log|sign) in again|run /login|oauth (session|token) .{0,10}(expired|revoked)",
     ),
-    (
-        "AGENT_RATE_LIMITED",
-        r"status:? 429|rate.limit(?!\w*\.\w)|too many requests",
-    ),  # but no file such as rate_limit.ts
+    # A file such as rate_limit.ts does not count.
+    ("AGENT_RATE_LIMITED", r"status:? 429|rate.limit(?!\w*\.\w)|too many requests"),
     ("AGENT_MODEL_UNKNOWN", r"status:? 404"),
 )
 _ADVICE = {

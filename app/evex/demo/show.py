@@ -86,9 +86,8 @@ async def _mirror(origin: Path, workspace: Path) -> Json:
     if head is None:
         raise EvexError("NO_COMMITS", f"{origin} has no commit for a Child to start from. Make one.")
     mirror = await open_repository(await update_mirror(workspace, _REPOSITORY, str(origin)))
-    await mirror.copy_from(
-        source.git, [head], (await mirror.refs()).values()
-    )  # a detached HEAD is on no branch that the mirror fetched
+    # A detached HEAD is on no branch that the mirror fetched.
+    await mirror.copy_from(source.git, [head], (await mirror.refs()).values())
     if await source.edits(mirror):
         _say("repository", "has uncommitted edits; the Children start from HEAD, without them")
     return {"repository": _REPOSITORY, "head_sha": head}

@@ -75,7 +75,7 @@ class Proxy:
             method, target, version = request.split()
             is_tunnel = method == "CONNECT"
             url = urlsplit(f"https://{target}" if is_tunnel else target)
-            host, port = url.hostname or "", _port(url)
+            host, port = url.hostname or "", port_of(url)
             if not self._allows(host, port):
                 _note(self.refused, host)
                 return _answer(writer, 403, f"EVEX does not let this command reach {host}")
@@ -126,7 +126,7 @@ def _matches(host: str, port: int, allowed: str) -> bool:
     return allowed in (host, f"{host}:{port}") or (allowed.startswith("*.") and fnmatchcase(host, allowed))
 
 
-def _port(url: SplitResult) -> int:
+def port_of(url: SplitResult) -> int:
     return url.port or (443 if url.scheme == "https" else 80)
 
 
@@ -136,7 +136,7 @@ def _note(hosts: set[str], host: str) -> None:
 
 
 async def _connect(url: SplitResult, *, tls: bool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    return await asyncio.open_connection(url.hostname, _port(url), ssl=tls or None)
+    return await asyncio.open_connection(url.hostname, port_of(url), ssl=tls or None)
 
 
 def _head(request: str, headers: list[str], via: SplitResult | None, *, is_tunnel: bool) -> bytes:

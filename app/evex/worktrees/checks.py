@@ -20,7 +20,7 @@ from evex.system.sandbox import Confinement
 from evex.worktrees import environments
 from evex.worktrees.copies import copy_missing, users_files
 from evex.worktrees.indexes import certificates
-from evex.worktrees.layout import lock, real, scratch_dir
+from evex.worktrees.layout import is_inside, lock, real, scratch_dir
 from evex.worktrees.projects import Project
 from evex.worktrees.setups import Setup, set_up
 from evex.worktrees.sites import WITHOUT_NETWORK, Site
@@ -94,7 +94,7 @@ def _for_check(
     # An editable install names the user's checkout, so the commit stands in its place. Only what the commit does not
     # have can be read there, and of a checkout that is readable as a whole only its virtualenvs.
     for checkout in base.replaced:
-        if any(map(checkout.is_relative_to, readable)):
+        if is_inside(checkout, readable):
             readable += [file.parent for file in checkout.glob("*/pyvenv.cfg")]
         inside = {path: top / path.relative_to(checkout) for path in readable if checkout in path.parents}
         barred = {path for path, place in inside.items() if path in tracked or real(place) != place}

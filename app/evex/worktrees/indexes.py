@@ -14,6 +14,7 @@ from urllib.request import getproxies
 import tomlkit
 
 from evex.system.git import read_control_file
+from evex.system.proxy import port_of
 
 CARGO_CONFIG = "~/.cargo/config.toml"
 _FILES = (
@@ -184,7 +185,7 @@ def _note_locations(indexes: Indexes, key: str, value: str) -> None:
         with suppress(ValueError):
             url = urlsplit(re.sub(r"^\w+[=+]", "", word))  # as in name=URL and sparse+URL
             if url.scheme in ("http", "https"):
-                indexes.hosts.add(f"{url.hostname}:{url.port or (443 if url.scheme == 'https' else 80)}")
+                indexes.hosts.add(f"{url.hostname}:{port_of(url)}")
             elif url.scheme in ("file", "") and (path := Path(os.path.expanduser(unquote(url.path)))).is_absolute():
                 indexes.readable |= set() if Path.home().is_relative_to(path) else {path}
 
