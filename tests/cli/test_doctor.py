@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from evex.cli.doctor import examine
+from evex.demo.openhands import free_port
 from tests.rigs import BIN
 from tests.rigs.manus import ManusServer
 
@@ -84,6 +85,7 @@ def test_the_openhands_path(bridge, openhands, monkeypatch):
         "OPENHANDS_API_KEY": openhands.api_key,
         "EVEX_MESSAGING_SECRET": SECRET,
         "EVEX_WORKSPACE__ROOT": str(bridge.project),
+        "EVEX_SERVER__PORT": str(free_port()),
     }
     assert check()["gateway"] == "warning"
     assert list(bridge.project.iterdir()) == []
