@@ -129,20 +129,40 @@ def test_a_reviewer_runs_the_tests_and_changes_nothing(user, managers, agent, ov
     assert (path / ".venv/pyvenv.cfg").exists() != overlays
 
 
-@BOTH
-def test_two_children_serve_on_one_port_and_reach_only_what_the_project_grants(user, clis, agent, tmp_path):
-    make_repository(user.project)
+def serving_until(go):
+    """A step that holds a fixed port until that file exists."""
     serve = (
         "import http.server as h, pathlib, threading, time, urllib.request as u;"
         "s = h.HTTPServer(('127.0.0.1', 8123), h.SimpleHTTPRequestHandler);"
         "threading.Thread(target=s.serve_forever, daemon=True).start(); pathlib.Path('up.log').touch();"
-        f"[time.sleep(0.05) for _ in iter(pathlib.Path('{tmp_path}/go').exists, True)];"
+        f"[time.sleep(0.05) for _ in iter(pathlib.Path('{go}').exists, True)];"
         "print('served', u.urlopen('http://localhost:8123/README.md').status)"
     )
+    return shell(f'{PYTHON} -c "{serve}"')
+
+
+@BOTH
+def test_two_items_serve_on_one_port(user, clis, agent, tmp_path):
+    make_repository(user.project)
+    host = user.host().initialize()
+    item = {"title": "Serve", "instructions": script(serving_until(tmp_path / "go")), "sandbox": "workspace-write"}
+    items = [item | {"key": key, "agent": agent, "budget": {"max_attempts": 1}} for key in "ab"]
+    board = host.call("create_workboard", title="Plan", objective="Serve.", items=items)["workboard_id"]
+    host.call("run_workboard", workboard_id=board, wait_sec=0)
+    eventually(lambda: len(list(user.home.glob(".local/share/evex/delivery/*/up.log"))) == 2)
+    (tmp_path / "go").touch()
+    eventually(lambda: host.call("get_workboard", workboard_id=board)["activity"] != "working")
+
+    assert sum("served 200" in json.dumps(request.body) for request in clis.model.requests) == 2
+
+
+@BOTH
+def test_two_children_serve_on_one_port_and_reach_only_what_the_project_grants(user, clis, agent, tmp_path):
+    make_repository(user.project)
     with Server() as outside:
         host = user.host().initialize()
         fetch = shell(f"curl -s -m 9 --noproxy '' http://localhost:{outside.port}/asked; echo went-on")
-        paths = [create(host, key, agent, shell(f'{PYTHON} -c "{serve}"'), fetch)["checkout_path"] for key in "ab"]
+        paths = [create(host, key, agent, serving_until(tmp_path / "go"), fetch)["checkout_path"] for key in "ab"]
         eventually(lambda: all(Path(path, "up.log").exists() for path in paths))
         (tmp_path / "go").touch()
         for wake in hear(host, 2).values():

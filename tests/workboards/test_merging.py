@@ -1,4 +1,5 @@
 import asyncio
+import subprocess
 
 import pytest
 
@@ -250,6 +251,48 @@ async def test_a_check_that_cannot_run_is_told_apart_and_a_cancel_stops_a_setup(
         await until(lambda: processes_in(tmp_path, "sleep"))
         await rig.update("cancel")
         assert not processes_in(tmp_path, "sleep")
+
+        projects[str(rig.project)] = {"checks": {"slow": ["sleep", "600"]}}
+        rig.settings = rig.settings.model_validate(rig.config)
+        rig.act = writing(rig, c=[{"c": ""}])
+        await rig.create(writer("c", checks=["slow"]))
+        await rig.run(wait_sec=0)
+        await until(lambda: processes_in(tmp_path, "sleep"))
+        await rig.update("cancel")
+        assert not processes_in(tmp_path, "sleep")
+
+
+@pytest.mark.real
+async def test_an_item_and_its_checks_have_git_as_the_user_has_it(tmp_path):
+    look = "git describe --tags --abbrev=0; git diff --name-only main; git diff --name-only origin/main; cat .env a.bin"
+    expected = "v1\na.bin\nb.bin\nown\na.bin\nb.bin\nown\nincluded old"
+    check = ["sh", "-c", f'test "$({look})" = "$0"', expected]
+    async with Boards(tmp_path, checks={"look": check}).running() as rig:
+        upstream = make_repository(tmp_path / "upstream")
+        git(upstream, "tag", "v1")
+        git(upstream, "clone", upstream, rig.project)
+        git(rig.project, "checkout", "-b", "topic")
+        git(rig.project, "lfs", "install", "--local", "--skip-repo")
+        write(rig.project, {".git/info/attributes": "*.bin filter=lfs -text", ".git/info/exclude": ".worktreeinclude"})
+        commit(rig.project, {"a.bin": "old"})
+        write(rig.project, {".env": "included ", ".worktreeinclude": ".env"})
+        seen = []
+
+        def act(turn):
+            if turn.step == "run":
+                write(turn.job.cwd, {"own": "", "b.bin": "new"})
+            else:
+                command = f". '{turn.job.environment.script}'; {look}"
+                seen.append(subprocess.check_output(command, shell=True, cwd=turn.job.cwd, text=True))
+
+        rig.act = act
+        await rig.create(writer("a", checks=["look"]))
+        board = await rig.run()
+
+    assert (statuses(board), seen) == ({"a": "accepted"}, [expected])
+    assert git(rig.project, "show", f"{board['integration']['branch']}:b.bin").startswith("version https://git-lfs")
+    git(rig.project, "merge", board["integration"]["branch"])
+    assert (rig.project / "b.bin").read_text() == "new"
 
 
 async def test_markers_that_an_agent_commits_itself_do_not_land(rig):

@@ -4,12 +4,17 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import aclosing
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from evex.core.errors import EvexError, Unavailable
 from evex.core.worktrees import CheckRun
+from evex.demo.openhands import free_port
+from evex.providers.openhands.checks import run_check
+from evex.providers.openhands.client import Client
 from tests.rigs import until
 from tests.rigs.indexes import Server
 from tests.rigs.repos import commit, write
@@ -206,3 +211,27 @@ async def test_checks_have_their_own_loopback_and_the_hosts_that_the_project_gra
         assert (await place.run(worktrees[0], fetch), server.paths) == ("reached", ["/named"])
         own = "python3 -m http.server 8123 2> /dev/null >&2 & curl -s --retry 5 --retry-connrefused"
         assert await place.run(worktrees[0], f"{own} 127.0.0.1:8123/README.md") == "# Sample\n"
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    "serve",
+    [
+        [sys.executable, "-c", "import socket, time; s = socket.create_server(('', PORT)); time.sleep(0.5)"],
+        ["node", "-e", "require('net').createServer().listen(PORT, () => setTimeout(process.exit, 500))"],
+    ],
+)
+async def test_checks_that_share_the_servers_loopback_take_turns_on_a_fixed_port(place, openhands, serve):
+    port = free_port()
+    place.config["checks"] = {"serve": [shutil.which(serve[0]), serve[1], serve[2].replace("PORT", str(port))]}
+    worktrees, made = place.worktrees, [await place.prepare(name) for name in "abc"]
+
+    async with aclosing(Client(openhands.url, openhands.api_key)) as client:
+
+        async def check(worktree):
+            checked = await worktrees.check(worktree, worktree.base_sha, ["serve"], partial(run_check, client))
+            return checked.results[0].verdict
+
+        assert await asyncio.gather(*map(check, made)) == ["passed"] * 3
+        with socket.create_server(("", port)):
+            assert (await check(made[0])).startswith("could not run, because a port that it needs is taken")

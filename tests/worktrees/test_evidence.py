@@ -149,6 +149,45 @@ async def test_an_ignored_source_file_fails_the_check_is_named_and_keeps_its_wor
     assert finding.kept_because == "no commit has build/, src/lib/util.sh"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rules", "act", "lacking"),
+    [
+        ({".git/info/exclude": "util.sh"}, "true", "ignored: src/util.sh"),
+        ({}, "echo '*.sh' > src/.gitignore", "ignored: src/util.sh"),
+        ({}, "echo '*' > src/.gitignore; git add -f src/util.sh", "ignored: src/util.sh"),
+        ({}, "mkdir other; mv src/util.sh other; git init -q other; ln -s ../other/util.sh src", "repository: other/"),
+    ],
+)
+async def test_a_check_lacks_whatever_the_commit_lacks(place, rules, act, lacking):
+    write(place.sample.origin, rules)
+    worktree = await place.prepare_by_path()
+    write(worktree.path, {"src/util.sh": "true"})
+    subprocess.run(f"{act}; sh src/util.sh", shell=True, cwd=worktree.path, check=True)
+    place.config["checks"] = {"run": ["sh", "-c", "cat src/util.sh"]}
+
+    evidence = await place.deliver(worktree, "run")
+
+    assert evidence.checks[0].verdict == "failed"
+    assert any(entry.endswith(lacking) for entry in evidence.left_out), evidence.left_out
+    git(place.sample.origin, "merge", worktree.branch)
+    assert (await clean(place.settings(), lambda present: asyncio.sleep(0, ()), apply=True))[0].kept_because
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "act", ["mkfifo pipe a.log", "ln -s loop loop", "touch \"$(printf 'a\\nb\\377')\" ./-x ':(top)'"]
+)
+async def test_odd_files_beside_good_work_fail_no_check(place, act):
+    worktree = await place.prepare_by_path()
+    subprocess.run(f"touch good; {act}", shell=True, cwd=worktree.path, check=True)
+    place.config["checks"] = {"run": ["cat", "good"]}
+
+    evidence = await place.deliver(worktree, "run")
+
+    assert (evidence.checks[0].verdict, evidence.violations) == ("passed", ())
+
+
 @pytest.mark.parametrize(
     ("act", "violation"),
     [
@@ -161,6 +200,8 @@ async def test_an_ignored_source_file_fails_the_check_is_named_and_keeps_its_wor
             "unfinished merge: conflicts remain in README.md",
         ),
         ("echo 3 > README.md; git stash; echo 4 > README.md; git commit -am 4; git stash pop", "unfinished merge"),
+        ("echo 3 > README.md; git commit -am 3; git revert HEAD~", "unfinished merge: conflicts remain in README.md"),
+        ("git format-patch -1 --stdout other | git am", "unfinished rebase"),
         ("git rebase other", "unfinished rebase"),
         ("git rebase --apply other", "unfinished rebase"),
     ],

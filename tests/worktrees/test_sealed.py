@@ -96,6 +96,24 @@ async def test_nothing_in_a_mirror_a_submodule_or_the_users_repository_runs(plac
     assert plant.mark.exists()
 
 
+@pytest.mark.parametrize("way", ["prepare", "prepare_by_path"])
+async def test_a_filter_over_every_file_is_never_run(place, plant, way):
+    head = commit(place.sample.origin, {".gitattributes": "* filter=x diff=x merge=x\n"})
+    git(place.sample.mirror, "fetch", "origin")
+    first = await getattr(place, way)("first", head_sha=head)
+    for git_dir, checkout in ((first.mirror, first.path), (place.sample.origin / ".git", place.sample.origin)):
+        plant(git_dir)
+        write(checkout, {"README.md": "# Elpmas\n"})
+
+    await place.worktrees.restore(await getattr(place, way)("second", head_sha=head))
+    await place.worktrees.fingerprint(first)
+
+    assert (await place.deliver(first)).left_out == ("under the filter x, which EVEX does not run: README.md",)
+    assert not plant.mark.exists()
+    git(first.path, "status", check=False)
+    assert plant.mark.exists()
+
+
 async def test_a_redirected_git_file_is_not_followed(place, plant):
     worktree, decoy = await place.prepare(), make_repository(place.root / "decoy")
     plant(decoy / ".git")

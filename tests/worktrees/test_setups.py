@@ -258,6 +258,19 @@ async def test_the_users_editable_install_never_stands_in_for_the_worktree(place
     assert copied or "SystemError" in (await shell(place, worktree, "pytest")).stdout
 
 
+@pytest.mark.parametrize("way", ["variable", "link"])
+async def test_no_other_way_leads_a_check_to_the_users_code(place, way):
+    user = place.sample.origin
+    commit(user, {".gitignore": "linked\n"})
+    (user / "linked").symlink_to(user / "src")
+    place.configure(copyFiles=["linked"], readable=[user, user / "src"])
+    worktree = await place.prepare_by_path()
+    commit(worktree.path, {"src/app.py": "the Child's"})
+
+    command = 'cat "$CODE/app.py"' if way == "variable" else "cat linked/app.py"
+    assert await place.run(worktree, command, env={"CODE": str(user / "src")}) == "the Child's"
+
+
 async def test_a_folder_of_a_monorepo_installs_at_the_root_and_tests_itself(place, managers):
     project = managers.make(place.root / "origins/all", "pnpm")
     worktree, _ = await start(place, project / "packages/shop")

@@ -442,3 +442,115 @@ async def test_a_mission_can_start_from_the_users_edits(place, user):
         await place.prepare_by_path("other", repository=str(user / "new"))
     with pytest.raises(EvexError, match="INVALID_CHECKOUT"):
         await place.prepare_by_path("other", include_edits=True, head_sha=place.sample.head)
+
+
+@pytest.mark.usefixtures("with_lfs")
+@pytest.mark.parametrize(
+    ("act", "name"),
+    [
+        ("mkdir 'a b'; mv ../large 'a b/é.bin'", "a b/é.bin"),
+        ("echo '*.psd filter=lfs -text' > src/.gitattributes; mv ../large src/a.psd", "src/a.psd"),
+        ("printf '[attr]big filter=lfs -text\\n*.iso big' >> .gitattributes; mv ../large a.iso", "a.iso"),
+        ("mv ../large plain; git add plain; git mv plain moved.bin", "moved.bin"),
+    ],
+)
+async def test_a_file_arrives_as_a_pointer_however_it_came_under_lfs(place, user, act, name):
+    worktree = await place.prepare_by_path()
+    write(worktree.path.parent, {"large": LARGE})
+    sh(worktree.path, act)
+
+    assert not (await place.deliver(worktree)).left_out
+
+    assert LARGE.encode() not in all_objects(user)
+    git(user, "merge", worktree.branch)
+    assert (user / name).read_text() == LARGE
+
+
+@pytest.mark.usefixtures("with_crypt")
+@pytest.mark.parametrize("then", ["true", "git add -A; git commit -m Mine"])
+@pytest.mark.parametrize(
+    "act",
+    [
+        "mkdir -p conf/a/b; echo MARKER > 'conf/a/b/é f'",
+        "echo '*.key filter=git-crypt-ops' > src/.gitattributes; echo MARKER > src/a.key",
+        "printf '[attr]secret filter=sops\\n*.pem secret' >> .gitattributes; echo MARKER > a.pem",
+        "echo '* -filter' > conf/.gitattributes; echo MARKER > conf/b.env",
+    ],
+)
+async def test_a_secret_is_held_back_however_it_came_under_a_filter(place, user, act, then):
+    worktree = await place.prepare_by_path()
+    sh(worktree.path, f"{act}; {then}")
+
+    assert any("under the filter" in entry for entry in (await place.deliver(worktree)).left_out)
+    assert b"MARKER" not in all_objects(user)
+
+
+@pytest.mark.parametrize(
+    ("act", "seen"),
+    [
+        ("rm -r src; echo file > src", "cat src"),
+        ("rm README.md; mkdir README.md; echo folder > README.md/a", "cat README.md/a"),
+        ("rm link; mkdir link; echo own > link/app.py", "cat link/app.py src/app.py"),
+    ],
+)
+async def test_a_path_may_change_its_kind(place, user, act, seen):
+    (user / "link").symlink_to("src")
+    commit(user, {})
+    worktree = await place.prepare_by_path()
+    sh(worktree.path, act)
+
+    assert not (await place.deliver(worktree)).left_out
+
+    git(user, "merge", worktree.branch)
+    assert sh(user, seen) == sh(worktree.path, seen)
+
+
+@pytest.mark.parametrize("name", ["packed-refs.lock", "worktrees/child/index.lock", "refs/tags/v2.lock"])
+async def test_other_locks_of_a_killed_git_hold_up_nothing(place, user, name):
+    git(user, "tag", "v1")
+    worktree = await place.prepare_by_path()
+    write(worktree.mirror, {name: ""})
+    os.utime(worktree.mirror / name, (0, 0))
+    sh(user, "git tag -d v1; git tag v2")
+    write(worktree.path, {"a": "1"})
+
+    assert (await place.deliver(worktree)).head_sha != worktree.base_sha
+    assert git((await place.prepare_by_path("next")).path, "tag") == "v2"
+
+
+@pytest.mark.parametrize(
+    "act",
+    [
+        "echo 'a working-tree-encoding=UTF-16' > .gitattributes; printf '\\377\\376a\\0' > a;"
+        " git add -A; git commit -m A",
+        "ln -s src link; git add -A; git commit -m A; git config core.symlinks false; rm link; git checkout link",
+        "echo mine > README.md; git update-index --skip-worktree README.md",
+        "git config core.splitIndex true; git update-index --split-index --index-version 4",
+        "git sparse-checkout set --sparse-index none",
+    ],
+)
+async def test_a_checkout_that_git_calls_clean_has_no_edits(place, user, act):
+    sh(user, act)
+    age(user)
+    assert git(user, "status", "--short") == ""
+    assert not (await place.prepare_by_path()).edits_left_out
+
+
+@pytest.mark.parametrize(
+    ("config", "variables", "expected"),
+    [
+        ("[user]\nname = U\nemail = u@x\n[author]\nname = A\n[committer]\nemail = c@x", {}, "A u@x U c@x"),
+        ("[user]\nname = U", {"EMAIL": "e@x"}, "U e@x U e@x"),
+        ("[user]\nname = U\nemail = u@x", {"GIT_AUTHOR_EMAIL": "another@project"}, "U u@x U u@x"),
+        ("", {"GIT_AUTHOR_NAME": "A", "GIT_AUTHOR_EMAIL": "a@x"}, "A a@x A a@x"),
+    ],
+)
+async def test_the_identity_may_come_from_wherever_git_takes_it(place, user, monkeypatch, config, variables, expected):
+    write(Path.home(), {".gitconfig": config})
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    worktree = await place.prepare_by_path()
+    write(worktree.path, {"a": "1"})
+    await place.deliver(worktree)
+
+    assert git(user, "log", "-1", "--format=%an %ae %cn %ce", worktree.branch) == expected

@@ -65,6 +65,12 @@ class CheckResult(Model):
     output: str = ""  # its end
     could_not_run: str | None = None  # why this result says nothing about the work
 
+    @property
+    def verdict(self) -> str:
+        if self.could_not_run:
+            return f"could not run, because {self.could_not_run}"
+        return "passed" if self.passed else "timed out" if self.timed_out else "failed"
+
 
 class SetupFailure(Model):
     command: str

@@ -20,6 +20,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cachetools import LRUCache
+
 from evex.core.errors import EvexError
 from evex.system import lfs, process
 
@@ -53,7 +55,7 @@ _OWN_WORDS = re.compile(
     r"|No space left on device|Permission denied|Read-only file system|File name too long|File exists",
     re.MULTILINE,
 )
-_configs: dict[str, Config] = {}
+_configs = LRUCache[str, Config](64)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,10 +196,7 @@ async def read_config(common_dir: Path) -> Config:
 async def read_config_file(file: Path) -> Config:
     text = await asyncio.to_thread(read_control_file, file) or ""
     if text not in _configs:
-        config = _parse_config(await git("config", "--file", "-", "--no-includes", "--list", "-z", stdin=text))
-        if len(_configs) >= 64:
-            _configs.clear()
-        _configs[text] = config
+        _configs[text] = _parse_config(await git("config", "--file", "-", "--no-includes", "--list", "-z", stdin=text))
     return _configs[text]
 
 

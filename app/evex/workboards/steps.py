@@ -12,7 +12,7 @@ from evex.core.sandbox import Environment, Sandbox
 from evex.core.workboards.board import Board
 from evex.core.workboards.item import Item
 from evex.core.workboards.replies import read_review, read_submission
-from evex.core.worktrees import CheckResult, Evidence, Worktree
+from evex.core.worktrees import Evidence, Worktree
 from evex.sessions import Sessions, TurnRequest
 from evex.sessions.places import checked_cwd
 from evex.settings import CurrentSettings
@@ -207,12 +207,8 @@ def _listed(heading: str, lines: Sequence[str]) -> str:
 
 
 def _failures(evidence: Evidence) -> str:
-    def verdict(check: CheckResult) -> str:
-        why = f"could not run, because {check.could_not_run}" if check.could_not_run else "failed"
-        return "timed out" if check.timed_out else why
-
     found = [
-        f"The check {check.name} {verdict(check)}:\n{check.output}" for check in evidence.checks if not check.passed
+        f"The check {check.name} {check.verdict}:\n{check.output}" for check in evidence.checks if not check.passed
     ]
     if setup := evidence.failed_setup:
         found.append(f"The set-up `{setup.command}` failed. {setup.advice}\n{setup.output}")

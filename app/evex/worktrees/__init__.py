@@ -15,7 +15,6 @@ from evex.system.slots import Slots
 from evex.system.tasks import Background
 from evex.worktrees import checkouts, commits, environments, publishing, sources
 from evex.worktrees.checks import Checked, not_run, run_checks
-from evex.worktrees.contents import Origin
 from evex.worktrees.environments import Briefing
 from evex.worktrees.evidence import fingerprint, gather
 from evex.worktrees.layout import lock, mirror_git
@@ -81,7 +80,7 @@ class Worktrees:
 
     async def create(self, worktree: Worktree, source: Source | None, checks: Sequence[str] = ()) -> Worktree:
         """Make a worktree that is planned already. The caller holds its lock."""
-        project = await self._site(worktree, source).project(worktree.base_sha)
+        project = await self._site(worktree).project(worktree.base_sha)
         project.require_checks(checks)
         if source and source.promisor:  # for `git diff main`, since the agent's git cannot download
             for default in set(filter(None, await source.git.commits(*commits.DEFAULT_BRANCHES))):
@@ -221,22 +220,18 @@ class Worktrees:
         if not source:
             await open_mirror(found.mirror, found.repository)
         await checkouts.verify(found)
-        (await self._site(found, source).project(found.base_sha)).require_checks(checks)
+        (await self._site(found).project(found.base_sha)).require_checks(checks)
         return found
 
     async def _open_site(self, worktree: Worktree, runner: CheckRunner | None) -> Site:
-        source = None
-        with suppress(EvexError):  # the mirror has the commits, even if the user's checkout has moved away
-            source = await sources.source_of(worktree, self._settings().allowed_roots)
         if self._overlays_work is None and not runner:
             self._overlays_work = await overlays_work(worktree.path.parents[1])
-        return self._site(worktree, source, runner)
+        return self._site(worktree, runner)
 
-    def _site(self, worktree: Worktree, source: Source | None, runner: CheckRunner | None = None) -> Site:
+    def _site(self, worktree: Worktree, runner: CheckRunner | None = None) -> Site:
         return Site(
             settings=self._settings(),
             worktree=worktree,
-            origin=Origin(mirror_git(worktree), source),
             runner=runner,
             has_overlays=bool(self._overlays_work and not runner),
             slots=self._slots,

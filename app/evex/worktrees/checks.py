@@ -6,7 +6,9 @@ gone with its checkout.
 
 import asyncio
 import os
-from collections.abc import Container, Sequence
+import re
+from collections.abc import AsyncIterator, Container, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.request import getproxies
@@ -20,12 +22,14 @@ from evex.system.sandbox import Confinement
 from evex.worktrees import environments
 from evex.worktrees.copies import copy_missing, users_files
 from evex.worktrees.indexes import certificates
-from evex.worktrees.layout import is_inside, lock, real, scratch_dir
+from evex.worktrees.layout import is_inside, lock, real, released, scratch_dir
 from evex.worktrees.projects import Project
 from evex.worktrees.setups import Setup, set_up
 from evex.worktrees.sites import WITHOUT_NETWORK, Site
 
 _OWN_LOOPBACK = dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1")
+_PORTS = "-ports"
+_PORT_TAKEN = re.compile(r"EADDRINUSE|address (already )?in use|port \d+ is (already )?in use", re.IGNORECASE).search
 _COULD_NOT_START = {126: "its program cannot be started", 127: "a program that it needs was not found"}
 
 
@@ -43,8 +47,15 @@ async def run_checks(site: Site, commit: str, names: Sequence[str]) -> Checked:
         project = await site.project(site.worktree.base_sha)
         project.require_checks(names)  # the config may have been reloaded
         setup = await set_up(site, commit)
-        async with lock(site.worktree.path, "-checks"), site.slots.taken():
-            return await _run_all(site, project, setup, commit, list(dict.fromkeys(names)))
+
+        async def attempt(*, alone: bool) -> Checked:
+            async with lock(site.worktree.path, "-checks"), _using_ports(site, alone=alone), site.slots.taken():
+                return await _run_all(site, project, setup, commit, list(dict.fromkeys(names)))
+
+        checked = await attempt(alone=False)
+        # Even a check that passed may have tested the server of the one that had the port.
+        collided = site.shares_loopback and any(_PORT_TAKEN(result.output) for result in checked.results)
+        return await attempt(alone=True) if collided else checked
     except Unavailable:
         raise
     except (EvexError, OSError) as error:
@@ -56,8 +67,25 @@ def not_run(names: Sequence[str], why: str) -> tuple[CheckResult, ...]:
     return tuple(CheckResult(name=name, passed=False, exit_code=None, could_not_run=short) for name in names)
 
 
+@asynccontextmanager
+async def _using_ports(site: Site, *, alone: bool) -> AsyncIterator[None]:
+    """Where checks share a loopback, any number of a repository's go at once, or one alone."""
+    mirror, own = site.worktree.mirror, f"{_PORTS}-{site.worktree.path.name}"
+    if not site.shares_loopback:
+        yield
+    elif alone:
+        async with lock(mirror, _PORTS):  # no other starts
+            await released(mirror, f"{_PORTS}-")
+            yield
+    else:
+        async with AsyncExitStack() as stack:
+            async with lock(mirror, _PORTS):
+                await stack.enter_async_context(lock(mirror, own))
+            yield
+
+
 async def _run_all(site: Site, project: Project, setup: Setup, commit: str, names: Sequence[str]) -> Checked:
-    top, origin, layer = scratch_dir(site.worktree), site.origin, setup.layer
+    top, origin, layer = scratch_dir(site.worktree), await site.origin(), setup.layer
     copied = await users_files(site.worktree.path, origin.source, origin.mirror, project.copy_files)
     async with site.throwaway(top, commit) as contents:
         named = [*project.entry.readable, *(path for name in names for path in project.checks[name].readable)]
@@ -82,7 +110,7 @@ async def _run_all(site: Site, project: Project, setup: Setup, commit: str, name
             run = await site.run(
                 check.command, own, variables | ({} if site.runner else for_network) | check.env, check.timeout_sec
             )
-            results.append(_result(name, run, setup))
+            results.append(_result(name, run, setup, shares_loopback=site.shares_loopback))
     return Checked(tuple(results), setup.failure, (*contents.warnings, *setup.warnings))
 
 
@@ -119,7 +147,9 @@ def _in_the_commit(paths: Sequence[Path], checkout: Path | None, top: Path) -> s
     return {path for path in inside if checkout and os.path.lexists(top / path.relative_to(checkout))}
 
 
-def _result(name: str, run: CheckRun, setup: Setup) -> CheckResult:
+def _result(name: str, run: CheckRun, setup: Setup, *, shares_loopback: bool) -> CheckResult:
     passed = run.exit_code == 0 and not run.timed_out
     why = "the set-up failed" if setup.failure else _COULD_NOT_START.get(run.exit_code or 0)
+    if shares_loopback and _PORT_TAKEN(run.output):
+        why = why or "a port that it needs is taken, perhaps by a server that a Child left running"
     return CheckResult(name=name, passed=passed, could_not_run=None if passed else why, **run._asdict())

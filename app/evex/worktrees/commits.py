@@ -17,7 +17,7 @@ from evex.worktrees.layout import admin_dir, damage, mirror_git, own_index, real
 from evex.worktrees.left_out import held_back
 from evex.worktrees.sources import Source, open_source, source_of
 from evex.worktrees.state import State, read_state
-from evex.worktrees.syncing import complete_difference
+from evex.worktrees.syncing import IDENTITY, complete_difference
 
 DEFAULT_BRANCHES = (
     *(f"refs/remotes/origin/{name}" for name in ("HEAD", "main", "master")),
@@ -25,6 +25,7 @@ DEFAULT_BRANCHES = (
     "HEAD",
 )
 
+_IDENTITY_VARIABLES = {"EMAIL": "user.email", "GIT_AUTHOR_EMAIL": "user.email", "GIT_AUTHOR_NAME": "user.name"}
 _UNDER_WAY = {"rebase-merge": "rebase", "rebase-apply": "rebase", "sequencer": "cherry-pick"}
 
 
@@ -49,9 +50,11 @@ async def commit(worktree: Worktree, message: str | None) -> None:
     git = git.with_env(GIT_INDEX_FILE=str(index))
     if head != state.head:
         await git.move_branch(worktree.branch, to=head, expected=state.head)
-    await git("read-tree", "--reset", head)
+    if head != state.head or state.has_staged:
+        await git("read-tree", "--reset", head)
+        state = await read_state(git)
     if message:
-        tree, _ = await tree_with(git, list((await read_state(git)).changes), worktree.base_sha)
+        tree, _ = await tree_with(git, list(state.changes), worktree.base_sha)
         if merging or tree != await git("rev-parse", f"{head}^{{tree}}"):
             sha = await commit_as_user(git, tree, [head, *merging], message)
             await git.move_branch(worktree.branch, to=sha, expected=head)
@@ -89,11 +92,12 @@ async def tree_with(git: Git, changes: Sequence[str], base: str) -> tuple[str, d
 
 async def commit_as_user(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
     """The mirror of a user's repository has their identity in its config. Any other may, or else it is global."""
-    keys = ("user.name", "user.email")
     config = await read_config(git.common_dir)
-    if not all(key in config for key in keys):
-        config = {**await users_config(), **config}
-    identity = {key: value for key in keys if (value := last(config, key))}
+    if not {"user.name", "user.email"} <= config.keys():
+        # Variables come last, unlike in git: one daemon serves every project, with those of whichever started it.
+        variables = {key: [os.environ[name]] for name, key in _IDENTITY_VARIABLES.items() if name in os.environ}
+        config = {**variables, **await users_config(), **config}
+    identity = {key: value for key in IDENTITY if (value := last(config, key))}
     return await git.with_options(identity).commit_tree(tree, parents, message)
 
 

@@ -153,6 +153,7 @@ def briefing(site: Site, project: Project, setup: Setup, checks: Sequence[str], 
         facts.append(f"The check {name} is {_shown(check.command)}. {when}.")
     if site.runner:
         facts.append("Your shell has the network of the server that it runs on.")
+        facts.append("Other Children share its ports: pick a free one, and stop your servers before you report.")
     elif network:
         facts.append(f"Your shell reaches {'any host' if network is True else ', '.join(network)}, through a proxy.")
     else:

@@ -11,6 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from cachetools import LRUCache
+
 from evex.system import lfs
 from evex.system.git import Git, fields, lines, read_control_file
 from evex.worktrees.layout import ATTRIBUTES, copied_refs, own_index
@@ -18,8 +20,7 @@ from evex.worktrees.layout import ATTRIBUTES, copied_refs, own_index
 _ENCRYPTED = b"\0GITCRYPT\0"
 _NO_FILTER = ("unspecified", "unset", "set")
 _REGULAR = ("100644", "100755")
-_REMEMBERED = 10_000
-_without_filters: set[str] = set()  # commits, each of which is asked about several times
+_without_filters = LRUCache[str, None](10_000)  # commits, each of which is asked about several times
 
 
 class FilteredFile(NamedTuple):
@@ -85,13 +86,11 @@ def _judged(path: str, mode: str, blob: str, name: str, start: bytes) -> Filtere
 async def _may_have_filters(git: Git, *commits: str) -> bool:
     if "filter=" in (await asyncio.to_thread(read_control_file, git.common_dir / ATTRIBUTES) or ""):
         return True
-    if unknown := set(commits) - _without_filters:
+    if unknown := {commit for commit in commits if commit not in _without_filters}:
         searched = await git.run("grep", "--quiet", "-F", "filter=", *unknown, "--", ":(glob)**/.gitattributes")
         if searched.returncode != 1 or searched.stderr:
             return True
-        if len(_without_filters) >= _REMEMBERED:
-            _without_filters.clear()
-        _without_filters.update(unknown - {"HEAD"})
+        _without_filters.update(dict.fromkeys(unknown - {"HEAD"}))
     return False
 
 

@@ -1,6 +1,7 @@
 """Where things lie in the workspace, and the few files of git's that EVEX reads and writes itself."""
 
 import asyncio
+import glob
 import os
 import shutil
 from collections.abc import AsyncIterator, Collection, Iterable
@@ -26,7 +27,19 @@ COPIES = "evex-copies"  # the refs that are copies of the user's
 
 def lock(path: Path, purpose: str = "") -> AbstractAsyncContextManager[None]:
     """The lock of a mirror or a worktree, each of which lies two levels below the workspace."""
-    return locked(path.parents[1] / "control/locks" / f"git-{path.name}{purpose}.lock")
+    return locked(_lock_file(path, purpose))
+
+
+async def released(path: Path, purpose_start: str) -> None:
+    """Wait for those who now hold one of these locks."""
+    any_of_them = _lock_file(path.with_name(glob.escape(path.name)), f"{purpose_start}*")
+    for file in await asyncio.to_thread(lambda: list(any_of_them.parent.glob(any_of_them.name))):
+        async with locked(file):
+            pass
+
+
+def _lock_file(path: Path, purpose: str) -> Path:
+    return path.parents[1] / "control/locks" / f"git-{path.name}{purpose}.lock"
 
 
 def admin_dir(worktree: Worktree) -> Path:

@@ -7,6 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cachetools import LRUCache
+
 from evex.core.errors import EvexError
 from evex.core.worktrees import some_of
 from evex.settings import Settings
@@ -19,7 +21,6 @@ from evex.worktrees.toolchains import VERSION_FILES
 MAX_CHECKS = 16
 _MAX_TEXT_BYTES = 2**18
 _MAX_TEXTS = 2000
-_REMEMBERED = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +66,7 @@ def require_checks(names: Sequence[str], known: Collection[str], setting: str) -
         )
 
 
-_traits: dict[tuple[str, str], Traits] = {}
+_traits = LRUCache[tuple[str, str], Traits](32)
 
 
 def is_remembered(commit: str, folder: str) -> bool:
@@ -74,10 +75,7 @@ def is_remembered(commit: str, folder: str) -> bool:
 
 async def project_at(settings: Settings, git: Git, commit: str, repository: str, folder: str) -> Project:
     if not is_remembered(commit, folder):
-        found = await _read_traits(git, commit, folder)
-        if len(_traits) >= _REMEMBERED:
-            _traits.clear()
-        _traits[commit, folder] = found
+        _traits[commit, folder] = await _read_traits(git, commit, folder)
     traits = _traits[commit, folder]
     names = [posixpath.join(repository, place.path).rstrip("/") for place in recipes.Folder(folder, {}).upward()]
     if not Path(repository).is_absolute():

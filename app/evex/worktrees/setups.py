@@ -53,13 +53,13 @@ async def _set_up(site: Site, commit: str, head: str | None = None) -> Setup:
     if not project.setup:
         return Setup()
     shelf = await asyncio.to_thread(_shelf, site, project)
-    if layer := await layers.find(shelf, site.origin.mirror, commit):
+    if layer := await layers.find(shelf, site.mirror, commit):
         return Setup(layer)
     head = head or await _users_head(site)
     if head and head != commit and not site.runner:
         await _learn_hosts(site, project, head)
     async with lock(site.worktree.mirror, f"-setup-{digest(shelf.name, commit)}"):
-        if layer := await layers.find(shelf, site.origin.mirror, commit):
+        if layer := await layers.find(shelf, site.mirror, commit):
             return Setup(layer)
         return await _install(site, project, shelf, commit, on_users_head=commit == head)
 
@@ -72,11 +72,11 @@ def _shelf(site: Site, project: Project) -> Path:
 
 
 async def _users_head(site: Site) -> str | None:
-    if source := site.origin.source:
+    if source := (await site.origin()).source:
         head = (await source.git.commits("HEAD"))[0]
-        return head and (await site.origin.mirror.commits(head))[0]
+        return head and (await site.mirror.commits(head))[0]
     default = (f"refs/remotes/origin/{name}" for name in ("HEAD", "main", "master"))
-    return None if site.worktree.from_path else next(filter(None, await site.origin.mirror.commits(*default)), None)
+    return None if site.worktree.from_path else next(filter(None, await site.mirror.commits(*default)), None)
 
 
 async def _learn_hosts(site: Site, project: Project, head: str) -> None:

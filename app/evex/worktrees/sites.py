@@ -4,22 +4,26 @@ import asyncio
 import os
 import re
 import shlex
+import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evex.agents.confinement import secret_paths
+from evex.core.errors import EvexError
 from evex.core.worktrees import CheckRun, CheckRunner, Worktree
 from evex.settings import Settings
 from evex.system import lfs, sandbox
+from evex.system.git import Git
 from evex.system.slots import Slots
 from evex.system.tasks import Background
 from evex.worktrees import toolchains
 from evex.worktrees.contents import Contents, Origin, check_out_alone
-from evex.worktrees.layout import is_inside, remove_checkout, support_dir
+from evex.worktrees.layout import is_inside, mirror_git, remove_checkout, support_dir
 from evex.worktrees.projects import Project, is_remembered, project_at
 from evex.worktrees.recipes import PROGRAMS
+from evex.worktrees.sources import source_of
 from evex.worktrees.syncing import complete
 
 KNOWN_PROGRAMS = [program for programs in PROGRAMS.values() for program in programs]
@@ -51,7 +55,6 @@ class Site:
 
     settings: Settings
     worktree: Worktree
-    origin: Origin
     runner: CheckRunner | None  # None: in the local sandbox
     has_overlays: bool
     slots: Slots
@@ -64,11 +67,23 @@ class Site:
         holds_us = Path.home().is_relative_to(top) or self.worktree.path.is_relative_to(top)
         return top if self.worktree.from_path and not holds_us else None
 
+    @property
+    def mirror(self) -> Git:
+        return mirror_git(self.worktree)
+
+    @property
+    def shares_loopback(self) -> bool:
+        return bool(self.runner) or sys.platform == "darwin"
+
+    async def origin(self) -> Origin:
+        with suppress(EvexError):  # the mirror has the commits, even if the user's checkout has moved away
+            return Origin(self.mirror, await source_of(self.worktree, self.settings.allowed_roots))
+        return Origin(self.mirror, None)
+
     async def project(self, commit: str) -> Project:
-        mirror, source = self.origin.mirror, self.origin.source
-        if source and not is_remembered(commit, self.worktree.folder):
-            await complete(source, mirror, commit)
-        return await project_at(self.settings, mirror, commit, self.worktree.repository, self.worktree.folder)
+        if not is_remembered(commit, self.worktree.folder) and (source := (await self.origin()).source):
+            await complete(source, self.mirror, commit)
+        return await project_at(self.settings, self.mirror, commit, self.worktree.repository, self.worktree.folder)
 
     @asynccontextmanager
     async def throwaway(self, top: Path, commit: str | None) -> AsyncIterator[Contents]:
@@ -78,7 +93,7 @@ class Site:
             await asyncio.to_thread(cache_dir(top).mkdir, parents=True)
             if commit is None:
                 await asyncio.to_thread((top / self.worktree.folder).mkdir, parents=True)
-            yield await check_out_alone(top, commit, self.origin) if commit else Contents()
+            yield await check_out_alone(top, commit, await self.origin()) if commit else Contents()
         finally:
             await asyncio.shield(asyncio.to_thread(remove_checkout, top))
 
@@ -94,7 +109,7 @@ class Site:
         found |= {name: str(cache_dir(top) / folder) for name, folder in cached.items()}
         found["MISE_TRUSTED_CONFIG_PATHS"] = str(top)  # it runs in a sandbox
         if "lfs" in project.traits.filters or project.traits.has_submodules:
-            command = shlex.join(lfs.command(self.origin.mirror.lfs_stores))
+            command = shlex.join(lfs.command(self.mirror.lfs_stores))
             found["GIT_CONFIG_PARAMETERS"] = "'filter.lfs.process={}'".format(command.replace("'", r"'\''"))
         return found
 

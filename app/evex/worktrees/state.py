@@ -34,6 +34,7 @@ class State:
     head: str | None  # None on a branch that has no commit
     branch: str | None  # None when detached
     changes: Mapping[str, str]  # each uncommitted path, with a digest of what is there
+    has_staged: bool = False  # whether the index differs from the head
     unmerged: Sequence[str] = ()
     ignored: Sequence[str] = ()  # if they were asked for; a folder's name ends in a slash
     blobs: Mapping[str, str] = field(default_factory=dict)  # in the index, of files whose content alone differs
@@ -84,6 +85,7 @@ def _parse(git: Git, status: str, max_hashed_bytes: int) -> State:
     assert git.git_dir
     provided = provided_paths(git.git_dir)
     headers, changes, blobs, unmerged, ignored = {}, {}, {}, [], []
+    has_staged = False
     for entry in fields(status):
         kind, _, rest = entry.partition(" ")
         if kind == "#":
@@ -97,6 +99,7 @@ def _parse(git: Git, status: str, max_hashed_bytes: int) -> State:
         else:
             *facts, path = rest.split(" ", 7 if kind == "1" else 9)
             changes[path] = f"{facts[4]} {_digest(git.work_tree / path, git.object_format, max_hashed_bytes)}"
+            has_staged |= facts[0] not in (".M", ".D", ".T")
             if kind == "u":
                 unmerged.append(path)
             elif facts[:2] == [".M", "N..."] and facts[2] == facts[4]:
@@ -106,6 +109,7 @@ def _parse(git: Git, status: str, max_hashed_bytes: int) -> State:
         head=None if head == "(initial)" else head,
         branch=None if branch == "(detached)" else branch,
         changes=changes,
+        has_staged=has_staged,
         unmerged=unmerged,
         ignored=ignored,
         blobs=blobs,

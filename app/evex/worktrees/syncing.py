@@ -14,6 +14,8 @@ from evex.worktrees.layout import ATTRIBUTES, COPIES, EXCLUDES, checked_out, cop
 from evex.worktrees.mirrors import create_bare, set_config
 from evex.worktrees.sources import Source
 
+IDENTITY = [f"{role}.{part}" for role in ("user", "author", "committer") for part in ("name", "email")]
+
 # Without a ref to tell what the mirror has, a detached HEAD's history would be copied again each time.
 _USERS_HEAD = "refs/evex/fetched"
 _SHARED = ("refs/heads/", "refs/remotes/", "refs/tags/")
@@ -28,7 +30,7 @@ async def synced_mirror(source: Source, root: Path, also: Sequence[str] = ()) ->
     async with lock(path, "-fetch"):
         await create_bare(path, mirror.object_format)
         await asyncio.to_thread(_share_rules, source, path)
-        identity = {key: last(source.config, key) for key in ("user.name", "user.email") if key in source.config}
+        identity = {key: last(source.config, key) for key in IDENTITY if key in source.config}
         await set_config(path, {**identity, "submodule.active": "."})
         theirs, ours, (head, *more) = await asyncio.gather(
             source.git.refs(*_SHARED), mirror.refs(), source.git.commits("HEAD", *also)

@@ -16,6 +16,7 @@ from evex.settings import Settings
 from evex.settings.load import load_settings
 from evex.settings.workspace import project_name
 from evex.worktrees import Worktrees
+from evex.worktrees.checks import Checked
 from evex.worktrees.projects import Project
 
 
@@ -43,7 +44,7 @@ def command(
             "warnings": list(checked.warnings),
         }
         if not as_json:
-            print_untrusted(_trial_as_text(shown["tried"]))
+            print_untrusted(_trial_as_text(checked))
     failed = try_it and not shown["tried"]["passed"]
     if save and not failed:
         shown["saved_in"] = str(_save(settings, project, folder))
@@ -79,15 +80,13 @@ def _as_text(shown: Json) -> str:
     return "\n".join([*lines, *shown["warnings"]])
 
 
-def _trial_as_text(tried: Json) -> str:
-    failure = tried["failed_setup"]
-    lines = [f"The set-up failed: {failure['command']}", failure["output"], failure["advice"]] if failure else []
-    lines = lines or ["The set-up worked."]
-    for check in tried["checks"]:
-        verdict = f"could not run: {check['could_not_run']}" if check["could_not_run"] else "failed"
-        lines.append(f"{check['name']} {'passed' if check['passed'] else verdict}.")
-        lines += [] if check["passed"] else [check["output"][-4000:]]
-    return "\n".join(line.rstrip() for line in (*lines, *tried["warnings"]) if line)
+def _trial_as_text(checked: Checked) -> str:
+    lines = ["The set-up worked."]
+    if failure := checked.failed_setup:
+        lines = [f"The set-up failed: {failure.command}", failure.output, failure.advice]
+    for check in checked.results:
+        lines += [f"{check.name} {check.verdict}.", "" if check.passed else check.output[-4000:]]
+    return "\n".join(line.rstrip() for line in (*lines, *checked.warnings) if line)
 
 
 def _save(settings: Settings, project: Project, folder: Path) -> Path:
