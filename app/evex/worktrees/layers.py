@@ -33,6 +33,7 @@ _RECORD = "layer.json"
 _FRESH_SEC = 7 * 86400  # versions that no lock file pins move on
 _KEPT_UNUSED = 4
 _JUST_USED_SEC = 600
+_HEAD_START_SEC = 0.1  # for the agent that took the last spare, before copying competes for the disk
 _TAGS = ".git/packed-refs"  # read by what takes its version from `git describe`
 
 
@@ -172,6 +173,7 @@ async def put(layer: Layer, top: Path, *, mounted: bool) -> None:
 async def make_spare(layer: Layer) -> None:
     """A copy for the next checkout that cannot mount the layer. Installers that link are quicker than any copying."""
     spare, draft = layer.folder / "spare", layer.folder / "spare.new"
+    await asyncio.sleep(_HEAD_START_SEC)
     with suppress(EvexError, OSError):  # that checkout then makes its own
         async with locked(layer.folder / "spare.lock"):
             if not await asyncio.to_thread(spare.exists):
