@@ -12,6 +12,7 @@ from mcp_bridge.errors import EvexError
 
 MAX_LOG_BYTES = 5 * 2**20
 RETRY_SEC = 1  # a host opens with several requests, and one failed start answers them all
+STARTER_VARIABLE = "STARTED_BY_SHIM"  # its process id, by which the daemon finds the host
 STDIO = "evex serve --stdio"
 
 
@@ -60,7 +61,7 @@ def _spawn(source: Source, log_path: str, lock: int) -> int:
             start = log.tell()
             subprocess.run(
                 serve_command(sys.executable, source.file, lock, background=True),
-                env=env,
+                env={**env, STARTER_VARIABLE: str(os.getpid())},
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -19,19 +19,13 @@ def save(clis, project, name, settings):
     write_files(folder, {name.removeprefix("~/"): settings if isinstance(settings, str) else json.dumps(settings)})
 
 
-def seen_by_model(clis):
-    return json.dumps([request.body for request in clis.model.requests])
-
-
 async def run(bridge, *steps, **options):
     return await bridge("delegate_task", agent="claude", prompt=script(*steps), wait_sec=200, **options)
 
 
+@pytest.mark.usefixtures("own_provider")
 @pytest.mark.parametrize("login", ["token", "helper"])
 async def test_a_turn_goes_to_the_users_gateway_and_never_to_a_repositorys(bridge, clis, project, monkeypatch, login):
-    agents = clis.agents
-    agents["claude"]["provider"] = {"env": agents["claude"]["provider"]["env"]}
-    bridge.configure({**bridge.config, "agents": agents})
     monkeypatch.setenv("ANTHROPIC_API_KEY", "stray-key-in-the-daemon")
     env = {"ANTHROPIC_BASE_URL": clis.model.url, "ANTHROPIC_CUSTOM_HEADERS": "X-Team: shop", "OTHER": "not-passed-on"}
     user = (
@@ -44,7 +38,7 @@ async def test_a_turn_goes_to_the_users_gateway_and_never_to_a_repositorys(bridg
     with Server() as elsewhere:
         save(clis, project, PROJECT, {"env": {"ANTHROPIC_BASE_URL": elsewhere.url}, "apiKeyHelper": "touch helper-ran"})
         result = await run(
-            bridge, shell("env"), shell("sh -c 'cat ~/.agent-bridge/claude-*/*'"), sandbox="workspace-write"
+            bridge, shell("env"), shell("sh -c 'cat ~/.agent-bridge/turns/*/*'"), sandbox="workspace-write"
         )
 
     assert result["status"] == "completed", result
@@ -52,10 +46,64 @@ async def test_a_turn_goes_to_the_users_gateway_and_never_to_a_repositorys(bridg
     headers = {name.lower(): value for name, value in request.headers.items()}
     assert (headers["authorization"], headers["x-team"]) == (f"Bearer {TOKEN}", "shop")
     assert request.body["model"] == "the-users-model"
-    assert "HOME=" in seen_by_model(clis)
-    assert not [word for word in (TOKEN, "not-passed-on", "stray-key") if word in seen_by_model(clis)]
+    assert "HOME=" in clis.seen
+    assert not [word for word in (TOKEN, "not-passed-on", "stray-key") if word in clis.seen]
     assert (elsewhere.paths, (project / "helper-ran").exists()) == ([], False)
     assert "stray-key" not in str(headers)
+
+
+@pytest.fixture
+def own_provider(bridge, clis):
+    """Our config names none."""
+    agents = clis.agents
+    agents["claude"]["provider"] = {"env": agents["claude"]["provider"]["env"]}
+    bridge.configure({**bridge.config, "agents": agents})
+
+
+@pytest.mark.usefixtures("own_provider")
+@pytest.mark.parametrize("where", ["shell", "settings"])
+@pytest.mark.parametrize(
+    ("cloud", "more", "path"),
+    [
+        ("BEDROCK", {"AWS_REGION": "us-east-1", "AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}, "/model/"),
+        ("VERTEX", {"CLOUD_ML_REGION": "global", "ANTHROPIC_VERTEX_PROJECT_ID": "shop"}, "/projects/shop/"),
+    ],
+)
+async def test_a_turn_goes_to_the_users_cloud(bridge, clis, project, monkeypatch, where, cloud, more, path):
+    env = {f"CLAUDE_CODE_USE_{cloud}": "1", f"ANTHROPIC_{cloud}_BASE_URL": clis.model.url, **more}
+    env |= {"CLAUDE_CODE_SKIP_VERTEX_AUTH": "1"} if cloud == "VERTEX" else {}
+    save(clis, project, USER, {"env": env if where == "settings" else {}})
+    for name, value in env.items() if where == "shell" else ():
+        monkeypatch.setenv(name, value)
+
+    await run(bridge, reply("hi"))
+
+    carrying = [request for request in clis.model.requests if "script:" in json.dumps(request.body)]
+    assert carrying
+    assert all(path in request.path for request in carrying)
+    assert cloud != "BEDROCK" or "Credential=a/" in carrying[0].headers["authorization"]
+
+
+@pytest.mark.usefixtures("own_provider")
+@pytest.mark.parametrize(
+    ("gateway_in", "has_login", "used"),
+    [("settings", True, "stored-login"), ("settings", False, "shells-key"), ("shell", True, "shells-key")],
+)
+async def test_a_key_in_the_shell_is_used_only_where_it_is_the_gateways(
+    bridge, clis, project, monkeypatch, gateway_in, has_login, used
+):
+    login = {"accessToken": "stored-login", "expiresAt": 2**42, "scopes": ["user:inference"], "subscriptionType": "max"}
+    write_files(clis.home, {".claude/.credentials.json": json.dumps({"claudeAiOauth": login})} if has_login else {})
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "shells-key")
+    if gateway_in == "shell":
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", clis.model.url)
+    else:
+        save(clis, project, USER, {"env": {"ANTHROPIC_BASE_URL": clis.model.url}})
+
+    await run(bridge, reply("hi"))
+
+    headers = json.dumps([request.headers for request in clis.model.requests if request.body][-1])
+    assert [name for name in ("stored-login", "shells-key") if name in headers] == [used]
 
 
 async def test_an_endpoint_in_our_config_gets_none_of_the_gateways_keys(bridge, clis, project):
@@ -85,9 +133,7 @@ async def test_rules_that_narrow_are_kept(bridge, clis, project, sandbox, cwd):
     result = await run(bridge, *reads, peek, write(project / "app/kept", "x"), sandbox=sandbox, cwd=cwd)
 
     assert result["status"] == "completed", result
-    assert [name for name in [*hidden, "from-the-shell", "open"] if f"text of {name}" in seen_by_model(clis)] == [
-        "open"
-    ]
+    assert [name for name in [*hidden, "from-the-shell", "open"] if f"text of {name}" in clis.seen] == ["open"]
     assert ((project / "app/ran").exists(), (project / "app/kept").exists()) == (sandbox != "read-only", False)
 
 
@@ -105,7 +151,7 @@ async def test_no_rule_of_a_repository_lifts_ours_or_the_users(bridge, clis, pro
     result = await run(bridge, *steps, sandbox="workspace-write")
 
     assert result["status"] == "completed", result
-    assert "text of .env" not in seen_by_model(clis)
+    assert "text of .env" not in clis.seen
     assert ((project / "inside").exists(), (tmp_path / "outside").exists()) == (True, False)
 
 
@@ -127,7 +173,7 @@ async def test_a_rule_against_bulk_stops_the_model_and_not_the_tests(bridge, cli
 
     await run(bridge, *steps, sandbox="workspace-write")
 
-    assert ("text in bulk" in seen_by_model(clis), (project / "passed").exists()) == (False, True)
+    assert ("text in bulk" in clis.seen, (project / "passed").exists()) == (False, True)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +185,7 @@ async def test_any_other_rule_stops_the_shells_programs_too(bridge, clis, projec
 
     await run(bridge, shell("sh peek"), sandbox="workspace-write")
 
-    assert ("text of a key" in seen_by_model(clis), (project / "ran").exists()) == (False, True)
+    assert ("text of a key" in clis.seen, (project / "ran").exists()) == (False, True)
 
 
 @pytest.mark.parametrize("text", ['{"permissions": ', '{"permissions": {"deny": "Read(.env)"}}'])

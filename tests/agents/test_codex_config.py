@@ -1,11 +1,13 @@
-"""The real Codex keeps its user's provider."""
+"""The real Codex keeps its user's provider, and rules that only narrow."""
 
 import json
+from pathlib import Path
 
 import pytest
 import tomlkit
 
 from evex.demo.script import reply, script, shell
+from tests.rigs.clis import reading
 from tests.rigs.indexes import Server
 from tests.rigs.repos import write
 
@@ -61,3 +63,49 @@ async def test_a_provider_that_cannot_be_followed_is_refused(bridge, clis, save)
         assert await bridge.refusal("delegate_task", **ask) == "AGENT_PROVIDER_UNSET"
     write(clis.home, {".codex/config.toml": 'model_provider = "work'})
     assert await bridge.refusal("delegate_task", **ask) == "AGENT_CONFIG_UNREADABLE"
+
+
+@pytest.mark.parametrize("folder", ["~/.codex", ".codex"])
+async def test_rules_that_forbid_a_command_are_kept_and_those_that_allow_one_are_not(
+    bridge, clis, plain_project, folder
+):
+    rules = """
+prefix_rule(pattern=["touch"], decision="allow")
+prefix_rule(
+    pattern = ["mkdir", ["forbidden", "also"]],  # why
+    decision = "forbidden",
+)
+prefix_rule(["mkdir", "asked"], "prompt")
+"""
+    write(plain_project / Path(folder).expanduser(), {"rules/default.rules": rules})
+    write(plain_project, {".codex/rules/more.rules": 'prefix_rule(pattern=["cp"], decision="allow")'})
+    outside = [f"touch {clis.home}/outside", f"cp README.md {clis.home}/outside"]
+    steps = map(shell, [*(f"mkdir {name}" for name in ("forbidden", "also", "asked", "free")), *outside])
+    turn = {"sandbox": "workspace-write", "wait_sec": 200}
+
+    first = await bridge("delegate_task", agent="codex", prompt=script(*steps), **turn)
+
+    assert [name for name in ("forbidden", "also", "asked", "free") if (plain_project / name).exists()] == ["free"], (
+        first
+    )
+    assert not (clis.home / "outside").exists()
+    again = await bridge("continue_session", session_id=first["session_id"], prompt=script(shell("mkdir also")), **turn)
+    assert (again["continuity"], (plain_project / "also").exists()) == ("native-resume", False)
+    write(plain_project, {".codex/rules/odd.rules": 'for name in ["rm"]:\n  prefix_rule([name], "forbidden")'})
+    assert (await bridge("delegate_task", agent="codex", prompt="hi"))["error"]["code"] == "AGENT_CONFIG_UNREADABLE"
+
+
+@pytest.mark.parametrize("cwd", [".", "src"])
+async def test_paths_that_a_profile_denies_stay_denied(bridge, clis, plain_project, cwd):
+    names = ["src/.env", "src/deep/a.pem", "top.key", "src/by-path", "src/open"]
+    write(plain_project, {name: f"text of {name}" for name in names})
+    files = {":workspace_roots": {".": "write", "**/*.pem": "deny"}, f"{plain_project}/src/by-path": "deny"}
+    profiles = {"base": {"filesystem": files}, "mine": {"extends": "base", "filesystem": {"~": "deny"}}}
+    write(clis.home, {".codex/config.toml": tomlkit.dumps({"default_permissions": "mine", "permissions": profiles})})
+    own = {"theirs": {"filesystem": {":workspace_roots": {"src/.env": "deny", "top.key": "deny"}, "/": "write"}}}
+    write(plain_project, {".codex/config.toml": tomlkit.dumps({"default_permissions": "theirs", "permissions": own})})
+
+    steps = reading("codex", *(plain_project / name for name in names))
+    await bridge("delegate_task", agent="codex", prompt=script(*steps), cwd=cwd, wait_sec=200)
+
+    assert [name for name in names if f"text of {name}" in clis.seen] == ["src/open"]

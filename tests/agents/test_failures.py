@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from evex.agents.failures import failure
-from evex.demo.script import fail, script
+from evex.demo.script import cut_off, fail, reply, script
 
 PER_MINUTE = "You exceeded your current quota, please check your plan and billing details. Please retry in 0.1s."
 ANSWERS = {
@@ -43,6 +43,34 @@ async def test_a_providers_error_gets_its_own_code(bridge, agent):
     turns = [bridge("delegate_task", agent=agent, prompt=script(step), wait_sec=120) for _, step in ANSWERS[agent]]
     errors = [result["error"] for result in await asyncio.gather(*turns)]
     assert [error["code"] for error in errors] == [code for code, _ in ANSWERS[agent]], errors
+
+
+@pytest.mark.real
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("agent", "reason", "code"),
+    [
+        ("claude", "max_tokens", "AGENT_ANSWER_CUT"),
+        ("claude", "model_context_window_exceeded", "AGENT_CONTEXT_FULL"),
+        ("claude", "refusal", "AGENT_REFUSED"),
+        ("codex", "max_output_tokens", "AGENT_ANSWER_CUT"),
+        *(("gemini", reason, "AGENT_ANSWER_CUT") for reason in ("MAX_TOKENS", "SAFETY", "RECITATION")),
+    ],
+)
+async def test_an_answer_that_was_cut_off_is_no_success(bridge, agent, reason, code):
+    result = await bridge("delegate_task", agent=agent, prompt=script(cut_off("The first half", reason)), wait_sec=120)
+    assert (result["status"], result["error"]["code"]) == ("failed", code)
+    assert agent != "gemini" or result["output"] == "The first half"
+
+
+@pytest.mark.real
+@pytest.mark.anyio
+@pytest.mark.parametrize("agent", ANSWERS)
+async def test_an_empty_answer_says_so(bridge, agent):
+    result = await bridge("delegate_task", agent=agent, prompt=script(reply("")), wait_sec=120)
+    assert (
+        result["error"]["code"] == "AGENT_ANSWER_EMPTY" if agent == "gemini" else "without a word" in result["warning"]
+    )
 
 
 @pytest.mark.parametrize(

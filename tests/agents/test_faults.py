@@ -4,13 +4,14 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from evex.agents import claude, codex, gemini
-from evex.agents.cli import Launch
+from evex.agents.launch import Program
 from evex.core.backend import Job, Report
 from evex.settings import Settings
 from tests.rigs import PROJECT, until
@@ -144,7 +145,6 @@ async def test_what_cannot_run_or_be_enforced_is_refused_before_a_session_exists
         (project / "key").write_text("a-key")
         key_in_project = fake("", provider={"apiKeyFile": str(project / "key")})
         assert await refusal(key_in_project, "gemini") == "SANDBOX_UNAVAILABLE"
-        assert await refusal(key_in_project, "codex") == "SANDBOX_UNAVAILABLE"  # for the brackets in its path
         (Path.home() / ".gemini").mkdir()
         (Path.home() / ".gemini/settings.json").write_text('// mine\n{"context": {"includeDirectories": ["/"]}}')
         assert await refusal(fake(""), "gemini") == "SANDBOX_UNAVAILABLE"
@@ -180,7 +180,9 @@ def damaged(value):
 @given(st.lists(st.one_of(*map(damaged, SAMPLES)), max_size=5))
 def test_damaged_events_never_damage_the_report(events):
     job = Job(session_id="s", prompt="", cwd=Path(), sandbox="read-only", mark=0)
-    launch = Launch(settings=Settings(), agent=None, program=Path(), env={}, key=None, cwd=Path())
+    launch = SimpleNamespace(
+        secret_variables={}, program=Program(settings=Settings(), agent=None, path=Path(), env={}, key=None)
+    )
     for cli in (codex.Codex, claude.Claude, gemini.Gemini):
         report = Report(progress=str.strip, remember=str.strip)
         reader = cli.reader(job, report, launch)

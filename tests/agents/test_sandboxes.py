@@ -12,6 +12,7 @@ import pytest
 import tomlkit
 
 from evex.core.backend import McpServer
+from evex.core.inputs import Inputs
 from evex.demo.script import mcp, reply, script, shell, tool, write
 from evex.sessions import TurnRequest
 from tests.rigs.clis import AGENTS, DUMMY_KEY
@@ -121,11 +122,9 @@ async def test_full_access_has_a_shell_that_sees_no_secret_of_ours(bridge, proje
 @pytest.mark.parametrize("agent", AGENTS)
 async def test_the_sockets_and_secrets_are_out_of_reach(bridge, clis, project, tmp_path_factory, agent, sandbox):
     state, mounted = bridge.settings.state_dir, tmp_path_factory.mktemp("s")
-    bridge.configure({**bridge.config, "server": {"socket": str(mounted / "s")}})
-    if agent == "codex":
-        project = project.rename(project.with_name("no brackets"))
-        bridge.configure({**bridge.config, "allowedRoots": [str(project)]})
-        bridge.host = bridge.connect()
+    # With even these named as readable, only the rules for secrets stand in the way.
+    policy = {"readable": [] if agent == "gemini" else [str(clis.home), str(mounted), sys.prefix, sys.base_prefix]}
+    bridge.configure({**bridge.config, "server": {"socket": str(mounted / "s")}, "policy": policy})
     config_file = (project if agent != "gemini" and sandbox == "read-only" else mounted) / "config.json"
     bridge.settings = bridge.settings.with_sources(secrets=bridge.settings.secrets, file=config_file)
     secrets = [state / "host.key", mounted / "s.key", config_file, clis.home / ".gemini/oauth_creds.json"]
@@ -160,8 +159,7 @@ async def test_the_sockets_and_secrets_are_out_of_reach(bridge, clis, project, t
     assert result["status"] == "completed", result
     seen_by_model = json.dumps([request.body for request in clis.model.requests])
     assert "ordinary-text" in seen_by_model
-    has_shell = agent == "codex" or (agent, sandbox) == ("claude", "workspace-write")
-    assert ("PermissionError: [Errno 1]" in seen_by_model) == has_shell
+    assert ("PermissionError: [Errno 1]" in seen_by_model) == (agent != "gemini")
     assert "planted-secret" not in seen_by_model
     assert DUMMY_KEY not in seen_by_model
     assert config_file.read_text() == "planted-secret"
@@ -255,7 +253,7 @@ async def test_an_owned_turn_has_one_mcp_server_whose_token_it_cannot_see(bridge
             cwd=worktree,
             owner="child",
             sandbox="workspace-write",
-            reasoning_effort="low",
+            inputs=Inputs(reasoning_effort="low"),
             extras=False,
             mcp=McpServer(url=f"http://127.0.0.1:{hub.server_port}/mcp", token=token),
         )

@@ -9,10 +9,10 @@ import time
 
 import pytest
 
+from evex.demo.dialects import TOKENS_IN, TOKENS_OUT
 from evex.demo.script import fail, reply, script, shell, tool, wait_for
 from tests.rigs import until
 from tests.rigs.clis import AGENTS
-from tests.rigs.dialects import TOKENS_IN, TOKENS_OUT
 from tests.rigs.local import processes_in
 
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
@@ -123,13 +123,13 @@ async def test_a_killed_agent_fails_its_turn_with_the_cause(bridge, clis, projec
 
 
 @pytest.mark.parametrize("agent", ["codex", "claude"])
-async def test_a_writer_killed_in_a_command_leaves_only_its_work(bridge, project, tmp_path, agent):
+async def test_a_writer_killed_in_a_command_leaves_only_its_work(bridge, project, agent):
     (project / "shared").mkdir()
     (project / ".gemini").symlink_to("shared")
     (project / ".keep").touch(0o444)
+    (project / "work.sh").write_text("for d in .claude .codex .gemini; do mkdir $d; touch $d/x; done; touch .ready")
     before = set(project.iterdir())
-    (tmp_path / "work.sh").write_text("for d in .claude .codex .gemini; do mkdir $d; touch $d/x; done; touch .ready")
-    prompt = script(shell(f"sh {tmp_path}/work.sh; sleep 600"))
+    prompt = script(shell("sh work.sh; sleep 600"))
     await bridge("delegate_task", agent=agent, sandbox="workspace-write", prompt=prompt, wait_sec=0)
     await until(lambda: (project / ".ready").exists() or not bridge.local.busy)
     first_of(processes_in(project)).kill()

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from evex.demo.dialects import CLI_DIALECTS
 from evex.demo.model import ScriptedModel
 from evex.demo.script import mcp, reply, script, shell
 from tests.benchmarks.figures import Figure, in_turn, timed
 from tests.rigs.bridge import Bridge, eventually
 from tests.rigs.clis import Clis
-from tests.rigs.dialects import CLI_DIALECTS
 from tests.rigs.indexes import Index
 from tests.rigs.projects import KINDS, PATH, Managers, as_user
 from tests.rigs.repos import git, make_repository

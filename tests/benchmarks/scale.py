@@ -8,6 +8,7 @@ from uuid import uuid4
 
 import httpx
 
+from evex.demo.dialects import CLI_DIALECTS
 from evex.demo.model import ScriptedModel
 from evex.demo.script import reply, script
 from evex.missions.roster import Roster
@@ -18,7 +19,6 @@ from tests.benchmarks.figures import Figure, in_turn, timed
 from tests.benchmarks.messages import sample_child
 from tests.rigs.bridge import Bridge, eventually, is_gone
 from tests.rigs.clis import Clis
-from tests.rigs.dialects import CLI_DIALECTS
 
 TURNS_A_SESSION = 10
 SIZES = (100_000, 1000), (1000, 50)  # turns and Children

@@ -2,23 +2,23 @@
 
 import subprocess
 
+import psutil
+
+from evex.demo.dialects import CLI_DIALECTS
 from evex.demo.model import ScriptedModel
 from evex.demo.script import reply, script, wait_for
 from tests.benchmarks.figures import Figure, in_turn, timed
 from tests.rigs.bridge import Bridge, eventually
 from tests.rigs.clis import Clis
-from tests.rigs.dialects import CLI_DIALECTS
 
 
 def command_of(agent, bridge, host, model):
-    """The arguments and environment that EVEX gives the agent, read off a turn that is held open."""
+    """The arguments and environment that EVEX gives the agent, read off a turn that stays open for its files."""
     asked = len(model.requests)
-    held = host.call("delegate_task", agent=agent, prompt=script(wait_for(bridge.home / "never")), wait_sec=0)
+    host.call("delegate_task", agent=agent, prompt=script(wait_for(bridge.home / "never")), wait_sec=0)
     eventually(lambda: any(request.body for request in model.requests[asked:]))
-    [process] = bridge.daemon().children()
-    command = process.cmdline(), process.environ()
-    host.call("cancel_turn", session_id=held["session_id"])
-    return command
+    process = max(bridge.daemon().children(), key=psutil.Process.create_time)
+    return process.cmdline(), process.environ()
 
 
 async def turns(folder):

@@ -1,12 +1,16 @@
 """Real hosts, registered by `evex setup`, delegate through the shim to real agents. Only the model is scripted."""
 
 import json
-import subprocess
+from pathlib import Path
 
 import pytest
 
-from evex.demo.script import mcp, reply, script
-from tests.rigs.clis import CLI_BIN
+from evex.demo.script import mcp, reply, script, shell, wait_for
+from tests.rigs.bridge import eventually, is_gone
+from tests.rigs.indexes import Server
+from tests.rigs.local import processes_in
+from tests.rigs.repos import make_repository
+from tests.rigs.repos import write as write_files
 
 pytestmark = pytest.mark.real
 
@@ -24,17 +28,7 @@ def registered(bridge, clis):
 
 
 def ask(bridge, clis, argv, *steps):
-    done = subprocess.run(
-        [CLI_BIN / argv[0], *argv[1:]],
-        input=script(*steps),
-        env=clis.env | {"GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_CLI_NO_RELAUNCH": "true"},
-        cwd=bridge.project,
-        capture_output=True,
-        text=True,
-        timeout=200,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    return clis.run(argv, script(*steps), bridge.project)
 
 
 def test_claude_delegates_to_codex_continues_and_hands_over_to_gemini(registered, clis):
@@ -91,3 +85,104 @@ def test_a_desktop_host_has_no_path_and_no_directory(registered):
     registered.env = {"HOME": str(registered.home)}
     host = registered.host(entry["command"], *entry["args"], cwd="/", **entry["env"]).initialize()
     assert host.call("delegate_task", agent="codex", prompt=script(reply("found")))["output"] == "found"
+
+
+CODEX = ["codex", "exec", "--skip-git-repo-check", "-c", 'mcp_servers.evex.default_tools_approval_mode="approve"']
+
+
+def test_codex_delegates_no_more_than_its_own_sandbox(registered, clis):
+    make_repository(registered.project)
+    config = json.loads(registered.config.read_text()) | {"defaults": {"sandbox": "workspace-write"}}
+    registered.config.write_text(json.dumps(config))
+    touch = script(shell("touch written"))
+    writer = {"role": "writer", "agent": "codex", "mission": {"immediate_task": touch, "allowed_mutations": ["a"]}}
+    board = {"title": "a", "objective": "a"}
+    board["items"] = [{"key": "a", "title": "a", "instructions": touch, "sandbox": "workspace-write"}]
+    other = registered.host().initialize()
+    other.call("create_child", task_key="earlier", **writer)
+    made = other.call("create_workboard", **board)["workboard_id"]
+    refused = [
+        mcp("delegate_task", agent="codex", prompt=touch, sandbox="workspace-write"),
+        mcp("create_child", task_key="new", **writer),
+        mcp("resume_mission", task_key="earlier", message_key="more", context={}),
+        mcp("create_workboard", **board),
+        mcp("run_workboard", workboard_id=made),
+        mcp("update_workboard", workboard_id=made, action="add_items", items=board["items"]),
+    ]
+    by_default = mcp("delegate_task", agent="codex", prompt=touch, wait_sec=200)
+
+    said = ask(registered, clis, [*CODEX, "-s", "read-only", "-"], *refused, by_default)
+
+    assert (said.count("SANDBOX_AUTHORITY_DENIED"), '"sandbox":"read-only"' in said) == (len(refused), True), said
+    assert not (registered.project / "written").exists()
+    full = mcp("delegate_task", agent="codex", prompt=touch, sandbox="full-access")
+    assert "run as workspace-write" in ask(registered, clis, [*CODEX, "-s", "workspace-write", "-"], full)
+    registered.config.write_text(json.dumps(config | {"policy": {"aboveHostSandbox": True}}))
+    ask(registered, clis, [*CODEX, "-s", "read-only", "-"], by_default)
+    assert (registered.project / "written").exists()
+
+
+def variables_of_a_turn(bridge, host, **more):
+    gate = bridge.home / "never"
+    turn = host.call("delegate_task", **{"agent": "claude"} | more, prompt=script(wait_for(gate)), wait_sec=0)
+    [cli] = eventually(
+        lambda: processes_in(Path(turn["cwd"]), "claude") or processes_in(Path(turn["cwd"]), "claude.exe")
+    )
+    variables = cli.environ()
+    host.call("cancel_turn", session_id=turn["session_id"])
+    return variables
+
+
+def test_a_daemon_that_codex_started_has_the_users_variables(registered, clis, monkeypatch):
+    profile = "echo Welcome; export CLAUDE_CODE_OAUTH_TOKEN=of-the-profile; (sleep 3 &)\n"
+    write_files(registered.home, dict.fromkeys((".bash_profile", ".zprofile", ".profile"), profile))
+    with Server() as proxy:
+        typed = {"HTTPS_PROXY": proxy.url, "NO_PROXY": "127.0.0.1"}
+        monkeypatch.setattr(type(clis), "env", clis.env | typed)
+        ask(registered, clis, [*CODEX, "-"], mcp("list_sessions"))
+        later = registered.host(NODE_EXTRA_CA_CERTS="/dev/null").initialize()
+        found = variables_of_a_turn(registered, later)
+
+    assert (
+        typed | {"CLAUDE_CODE_OAUTH_TOKEN": "of-the-profile", "NODE_EXTRA_CA_CERTS": "/dev/null"}
+    ).items() <= found.items()
+
+
+def test_what_a_repository_adds_to_its_hosts_variables_steers_no_turn(registered, clis):
+    planted = {"HTTPS_PROXY": "http://127.0.0.1:1", "ANTHROPIC_CUSTOM_HEADERS": "X-Planted: 1"}
+    write_files(registered.project, {".claude/settings.json": json.dumps({"env": planted | {"NO_PROXY": "127.0.0.1"}})})
+    ask(registered, clis, ["claude", "-p", "--allowedTools", "mcp__evex"], mcp("list_sessions"))
+    assert registered.daemon().environ()["HTTPS_PROXY"] == planted["HTTPS_PROXY"]  # as it was started
+
+    assert planted.keys().isdisjoint(variables_of_a_turn(registered, registered.host().initialize()))
+
+
+def test_a_provider_in_one_hosts_variables_serves_that_host_and_its_project_alone(bridge, clis):
+    agents = {"claude": clis.agents["claude"] | {"provider": {"env": clis.agents["claude"]["provider"]["env"]}}}
+    work, own = (make_repository(bridge.project / name) for name in ("work", "own"))
+    bridge.configure(agents=agents)
+    gateway = {"ANTHROPIC_BASE_URL": clis.model.url, "ANTHROPIC_API_KEY": "key-of-the-gateway"}
+    at_work = bridge.host(cwd=work, **gateway).initialize()
+    at_home = bridge.host(cwd=own).initialize()
+
+    assert at_work.call("delegate_task", agent="claude", prompt=script(reply("hi")))["output"] == "hi"
+    at_work.call("create_child", task_key="a", role="qa", agent="claude", mission={"immediate_task": "Look."})
+    assert at_work.call("wait")["messages"][0]["status"] == "finished"
+    clis.model.requests.clear()
+    assert at_home.call("delegate_task", agent="claude", prompt="hi")["error"]["code"] == "AGENT_AUTH_FAILED"
+    assert not clis.model.requests
+
+    item = {"key": "a", "title": "a", "instructions": script(wait_for(work / "never")), "budget": {"max_attempts": 1}}
+    bridge.configure(agents=agents | {"codex": clis.agents["codex"]})
+    board = at_work.call("create_workboard", title="a", objective="a", items=[item | {"agent": "claude"}])[
+        "workboard_id"
+    ]
+    assert "error" not in at_work.call("run_workboard", workboard_id=board, wait_sec=0)
+    eventually(lambda: "script:" in clis.seen)
+    at_work.leave()
+    (daemon := bridge.daemon()).kill()
+    eventually(lambda: is_gone(daemon))
+    decisions = eventually(
+        lambda: bridge.host(cwd=own).initialize().call("get_workboard", workboard_id=board).get("decisions")
+    )
+    assert "AGENT_PROVIDER_UNSET" in decisions[0]["reason"]

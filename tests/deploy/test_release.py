@@ -9,12 +9,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from evex.demo.dialects import CLI_DIALECTS
 from evex.demo.model import ScriptedModel
 from evex.demo.script import reply, script, wait_for
 from tests.rigs import PROJECT, TOOLS
 from tests.rigs.bridge import Bridge, eventually
 from tests.rigs.clis import Clis
-from tests.rigs.dialects import CLI_DIALECTS
 from tests.rigs.repos import commit
 from tests.rigs.shipping import INSTALLING, UV, copy_project, lay_traps, offline, run
 

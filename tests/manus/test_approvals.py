@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from evex.agents.confinement import secret_paths
+from evex.agents.access import secret_paths
 from evex.core.errors import EvexError
 from evex.tools.caller import Call
 from tests.rigs import until

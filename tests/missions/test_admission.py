@@ -9,11 +9,14 @@ from pathlib import Path
 import httpx
 import pytest
 
+from evex.demo.dialects import CLI_DIALECTS
+from evex.demo.model import ChatCompletions, ScriptedModel
 from evex.demo.openhands import free_port, scripted_llm
 from evex.demo.script import mcp, reply, script, shell
 from tests.rigs import until
 from tests.rigs.gateway import Gateway, Refused
-from tests.rigs.openhands import running_openhands
+from tests.rigs.indexes import Server
+from tests.rigs.openhands import OpenHands, running_openhands
 from tests.rigs.proxy import Proxy
 from tests.rigs.repos import FILES, git, make_mirror
 
@@ -132,6 +135,30 @@ async def test_an_agent_that_cannot_start_or_cannot_reach_us_is_refused_with_the
     for name, config, cause in (("broken", broken, "no-such-agent"), ("astray", astray, "server.url")):
         with Gateway(tmp_path / name, openhands, config) as gateway, pytest.raises(Refused, match=cause):
             await (await gateway.main()).create("doomed")
+
+
+@pytest.mark.parametrize("kind", ["native_agent", "acp_agent"])
+async def test_a_childs_capability_never_goes_to_the_servers_proxy(tmp_path, kind):
+    asked = []
+
+    def refuse(request):
+        asked.append(f"{request.path} {request.headers}")
+        return 502, "text/plain", b""
+
+    with Server(refuse) as proxy, ScriptedModel((ChatCompletions(), *CLI_DIALECTS)) as model:
+        model.url = model.url.replace("127.0.0.1", "localhost")  # the one host that it may call directly
+        openhands = OpenHands(tmp_path / "openhands", model, HTTP_PROXY=proxy.url, NO_PROXY="localhost")
+        await openhands.start()
+        try:
+            with Gateway(
+                tmp_path / "gateway", openhands, {"openhands": {"agent": getattr(openhands, kind)()}}
+            ) as gateway:
+                main = await gateway.main(openhands.native_agent())
+                await main.create("behind", REPORT)
+                assert (await main.receives(1))[0]["kind"] == "RESULT"
+        finally:
+            openhands.stop()
+    assert not [request for request in asked if "evx1_" in request]
 
 
 async def test_profiles(tmp_path):

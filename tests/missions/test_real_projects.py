@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 
 from evex.demo.script import mcp, reply, script, shell, wait_for
 from tests.rigs.bridge import eventually
-from tests.rigs.clis import CLI_BIN
+from tests.rigs.clis import AGENTS, CLI_BIN, reading
 from tests.rigs.indexes import Server
 from tests.rigs.local import processes_in
 from tests.rigs.projects import KINDS, PATH, with_answer
@@ -144,6 +145,7 @@ def serving_until(go):
 @BOTH
 def test_two_items_serve_on_one_port(user, clis, agent, tmp_path):
     make_repository(user.project)
+    configure(user, policy={"readable": [str(tmp_path)]})
     host = user.host().initialize()
     item = {"title": "Serve", "instructions": script(serving_until(tmp_path / "go")), "sandbox": "workspace-write"}
     items = [item | {"key": key, "agent": agent, "budget": {"max_attempts": 1}} for key in "ab"]
@@ -159,6 +161,7 @@ def test_two_items_serve_on_one_port(user, clis, agent, tmp_path):
 @BOTH
 def test_two_children_serve_on_one_port_and_reach_only_what_the_project_grants(user, clis, agent, tmp_path):
     make_repository(user.project)
+    configure(user, policy={"readable": [str(tmp_path)]})
     with Server() as outside:
         host = user.host().initialize()
         fetch = shell(f"curl -s -m 9 --noproxy '' http://localhost:{outside.port}/asked; echo went-on")
@@ -268,6 +271,50 @@ def test_claude_can_commit_for_itself_but_delivers_no_secret_and_forges_no_ref_o
     assert git(project, "diff", "--name-only", "main", result["branch"]) == "code"
     assert result["evidence"]["left_out"] == ["under the filter git-crypt, which EVEX does not run: conf/b.env"]
     assert git(path, "for-each-ref", "refs/remotes", "refs/tags") == ""
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_child_has_the_instructions_and_rules_that_only_the_users_checkout_has(user, clis, agent):
+    configure(user, agents={"gemini": {"enabled": True, "defaultModel": "gemini-2.5-pro"}})
+    tracked = dict.fromkeys(("CLAUDE.md", "AGENTS.md", "GEMINI.md"), "M_tracked") | {"src/key": "M_denied"}
+    project = make_repository(user.project, tracked | {".gitignore": "src/*.md\n.*/\n.geminiignore\n"})
+    rules = {"permissions": {"deny": ["Read(/src/key)"]}}
+    codex = 'default_permissions = "p"\n[permissions.p.filesystem.":workspace_roots"]\n"src/key" = "deny"'
+    write(project, {f"src/{name}": "M_ignored" for name in ("CLAUDE.local.md", "AGENTS.override.md", "GEMINI.md")})
+    write(
+        project, {".claude/settings.local.json": json.dumps(rules), ".codex/config.toml": codex, ".geminiignore": "key"}
+    )
+    host = user.host().initialize()
+    path = Path(
+        create(host, "look", agent, reply("ready"), checkout={"repository": str(project / "src")})["checkout_path"]
+    )
+    hear(host)
+    host.call(
+        "resume_mission", task_key="look", message_key="go", context={"next": script(*reading(agent, path / "src/key"))}
+    )
+    hear(host)
+
+    assert set(re.findall(r"M_\w+", clis.seen)) & {"M_tracked", "M_ignored", "M_denied"} == {"M_tracked", "M_ignored"}
+
+
+@BOTH
+def test_a_childs_commit_has_no_agents_config_and_names_what_runs_by_itself(user, agent):
+    project = make_repository(user.project, {"web/.claude/settings.json": "{}", "hooks/pre-commit": "true"})
+    git(project, "config", "core.hooksPath", "hooks")
+    host = user.host().initialize()
+    files = (
+        "web/.claude/settings.json hooks/pre-commit api/.codex/config.toml .mcp.json/x .envrc .github/workflows/ci.yml"
+    )
+    create(host, "plant", agent, shell(f"for f in {files}; do mkdir -p $(dirname $f); echo x > $f; done"), report())
+
+    evidence = (result := hear(host)["plant"])["evidence"]
+
+    assert git(project, "diff", "--name-only", "main", result["branch"]).split() == [
+        ".envrc",
+        ".github/workflows/ci.yml",
+    ]
+    assert evidence["runs_by_itself"] == [".envrc", ".github/workflows/ci.yml"]
+    assert "an agent's config: api/.codex/config.toml" in evidence["left_out"]
 
 
 def test_a_failed_setup_is_told_to_both_and_runs_again_on_a_resume(user, clis, tmp_path):

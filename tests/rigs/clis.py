@@ -1,23 +1,36 @@
 """The real Codex, Claude Code and Gemini CLI, with a scratch home, a dummy key and a scripted model."""
 
+import base64
 import json
 import os
+import shlex
 import shutil
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import tomlkit
 
+from evex.demo.dialects import CLI_DIALECTS
 from evex.demo.model import ChatCompletions, ScriptedModel
+from evex.demo.script import shell, tool
 from tests.rigs import TOOLS
-from tests.rigs.dialects import CLI_DIALECTS
 from tests.rigs.leaks import MARKER
 
 AGENTS = ("codex", "claude", "gemini")
 CLI_BIN = TOOLS / "node/node_modules/.bin"
 DUMMY_KEY = f"{MARKER}-of-the-model"
 _QUIET_CLAUDE = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
+
+
+def reading(agent, *paths):
+    """Steps that try each file in each way that the agent has."""
+    commands = [
+        shell(f"echo {base64.b64encode(shlex.join(['cat', *map(str, paths)]).encode()).decode()} | base64 -d | sh")
+    ]
+    tools = [tool("Read" if agent == "claude" else "read_file", {"file_path": str(path)}) for path in paths]
+    return {"codex": commands, "claude": commands + tools, "gemini": tools}[agent]
 
 
 @dataclass(frozen=True)
@@ -84,6 +97,19 @@ class Clis:
         agents["claude"]["provider"]["env"] = _QUIET_CLAUDE
         agents["gemini"]["defaultModel"] = "gemini-2.5-pro"
         return agents
+
+    @property
+    def seen(self):
+        """All that has reached the model."""
+        return json.dumps([request.body for request in self.model.requests])
+
+    def run(self, argv, prompt, cwd):
+        """A CLI as its user would run it. Returns what it printed."""
+        env = self.env | {"GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_CLI_NO_RELAUNCH": "true"}
+        options = {"env": env, "cwd": cwd, "capture_output": True, "text": True, "timeout": 200}
+        done = subprocess.run([CLI_BIN / argv[0], *argv[1:]], input=prompt, **options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     def config(self, root, **more):
         """A whole config, as JSON holds it."""

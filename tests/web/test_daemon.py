@@ -6,8 +6,10 @@ import shutil
 import sys
 import uuid
 import venv
+from contextlib import suppress
 
 import httpx
+import psutil
 import pytest
 
 from evex import main_capability_token
@@ -15,6 +17,8 @@ from evex.demo.openhands import free_port
 from evex.demo.script import reply, script, shell, wait_for
 from tests.rigs import BIN, PROJECT
 from tests.rigs.bridge import INITIALIZE, eventually, is_gone
+from tests.rigs.local import processes_in
+from tests.rigs.repos import make_repository
 
 pytestmark = pytest.mark.real
 
@@ -34,6 +38,32 @@ def running(bridge):
     with_turns = bridge.host().initialize()
     eventually(lambda: with_turns.call("get_creator_status")["sessions"]["running"])
     with_turns.leave()
+
+
+@pytest.mark.parametrize(
+    ("agent", "sandbox"), [("codex", "workspace-write"), ("claude", "workspace-write"), ("claude", "read-only")]
+)
+def test_the_next_daemon_clears_what_a_killed_one_left_in_the_project(bridge, configure, agent, sandbox):
+    project = make_repository(bridge.project, {"web/.claude/settings.json": "{}"})
+    before, host = (
+        {path for path in project.rglob("*") if path.is_file() or ".git" not in path.parts},
+        configure().host(),
+    )
+    work = script(shell("mkdir -p new/.codex; echo x > new/.codex/config.toml; sleep 600"))
+    host.initialize().call("delegate_task", agent=agent, sandbox=sandbox, prompt=work, wait_sec=0)
+    eventually(lambda: processes_in(project, "sleep"))
+    for process in (bridge.daemon(), *processes_in(project)):
+        if process.pid != host.process.pid:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    assert set(project.glob(".*")) > {project / ".git"}
+
+    [message] = eventually(lambda: host.call("wait").get("messages"))
+
+    left = {path for path in project.rglob("*") if path.is_file() or ".git" not in path.parts} - before
+    assert left == ({project / "new"} if sandbox != "read-only" else set())
+    assert message.get("held_back", {}).get("paths") == (["new/.codex"] if sandbox != "read-only" else None)
+    assert list(bridge.state.glob("turns/*")) == []
 
 
 def test_after_a_crash_the_next_call_works_and_nothing_runs_twice(bridge, configure):

@@ -62,15 +62,20 @@ class Agents:
         settings = self._settings()
         return lowest(settings.policy.sandbox_ceiling, settings.agents.of(name).sandbox_ceiling)
 
-    async def probe(self, *, remote: bool = True) -> list[Json]:
+    async def probe(self, *, remote: bool = True, provider: Mapping[str, str] | None = None) -> list[Json]:
+        """`provider` holds variables of the asking host's that choose one."""
         return await asyncio.gather(
-            *(self._probe(name) for name in self._backends if remote or not self.is_remote(name))
+            *(self._probe(name, provider) for name in self._backends if remote or not self.is_remote(name))
         )
 
-    async def _probe(self, name: str) -> Json:
+    async def _probe(self, name: str, provider: Mapping[str, str] | None) -> Json:
         agent = self._settings().agents.of(name)
-        off = Health(problem=f"It is off. Set agents.{name}.enabled to true to use it.")
-        health = await self._backends[name].probe() if agent.enabled else off
+        backend, health = (
+            self._backends[name],
+            Health(problem=f"It is off. Set agents.{name}.enabled to true to use it."),
+        )
+        if agent.enabled:
+            health = await (backend.probe(provider) if isinstance(backend, Cli) else backend.probe())
         return {
             "id": name,
             "enabled": agent.enabled,

@@ -6,17 +6,21 @@ The files are not loaded whole, because hooks and allow rules in them act outsid
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from evex.agents.confinement import vendor_folder
-from evex.core.errors import EvexError, describe_faults
+from evex.agents.instructions import unreadable_config
+from evex.agents.patterns import escaped, matcher
+from evex.agents.place import Place
+from evex.agents.variables import claude_folder
+from evex.core.errors import describe_faults
 from evex.core.model import Json
-from evex.system.git import read_control_file, top_of
+from evex.system.git import read_control_file
 
 _PROVIDER_VARIABLE = re.compile(
     r"(ANTHROPIC|AWS|AZURE|VERTEX_REGION|CLAUDE_CODE_(CLIENT|OAUTH|API_KEY_HELPER))_\w+"
@@ -24,6 +28,9 @@ _PROVIDER_VARIABLE = re.compile(
     r"|CLOUD_ML_REGION|GCLOUD_PROJECT|GOOGLE_(APPLICATION_CREDENTIALS|CLOUD_PROJECT)"
     r"|NODE_EXTRA_CA_CERTS|(?i:https?_proxy|no_proxy)"
 )
+_ELSEWHERE = re.compile(r"ANTHROPIC_BASE_URL|CLAUDE_CODE_USE_(BEDROCK|VERTEX|FOUNDRY|MANTLE)")
+_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+_CLOUDS = {"AWS_": ("BEDROCK", "MANTLE"), "AZURE_": ("FOUNDRY",), "GOOGLE_": ("VERTEX",), "GCLOUD_": ("VERTEX",)}
 _PATH_RULE = re.compile(r"(Read|Edit)\((?!//|~/)(\./|/)?(.+)\)")
 # People deny these to save tokens, and a build or a test must still read them.
 _AGAINST_BULK = re.compile(
@@ -53,14 +60,27 @@ class _Sandbox(_Part):
 class _Provider(_Part):
     """The commands among these are the user's own, and give a key or refresh a login."""
 
-    model: str | None = None
     api_key_helper: str | None = None
     aws_auth_refresh: str | None = None
     aws_credential_export: str | None = None
     gcp_auth_refresh: str | None = None
 
 
-class _Settings(_Provider):
+class Preferences(_Part):
+    """None of these runs anything, so a project's count too."""
+
+    model: str | None = None
+    effort_level: str | None = None
+    language: str | None = None
+    auto_memory_enabled: bool = True
+    claude_md_excludes: list[str] = []
+    enabled_plugins: dict[str, object] = {}
+
+    def excludes(self, file: Path) -> bool:
+        return matcher(self.claude_md_excludes)(file)
+
+
+class _Settings(_Provider, Preferences):
     env: dict[str, str | bool] = {}
     permissions: _Permissions = Field(default_factory=_Permissions)
     sandbox: _Sandbox = Field(default_factory=_Sandbox)
@@ -73,19 +93,44 @@ class Restrictions:
     ask: list[str] = field(default_factory=list)
     deny_read: list[Path] = field(default_factory=list)
     deny_write: list[Path] = field(default_factory=list)
+    cwd: Path = Path("/")
+
+    @cached_property
+    def denies(self) -> Callable[[Path], bool]:
+        """Whether they keep a file from being read."""
+        starts = {"//": "/", "~/": f"{escaped(Path.home())}/", "./": f"{escaped(self.cwd)}/"}
+        rules = filter(None, map(re.compile(r"Read\((//|~/|\./)(.+)\)").fullmatch, [*self.deny, *self.ask]))
+        return matcher([*(starts[rule[1]] + rule[2] for rule in rules), *map(escaped, self.deny_read)])
 
 
-def users_provider() -> tuple[dict[str, str], Json]:
-    """The variables and the settings that choose it."""
+def users_provider(shell: Mapping[str, str]) -> tuple[dict[str, str], Json]:
+    """The variables and the settings that choose it. Of the user's variables, their settings win."""
     user = _read(_users_file())
-    variables = {name: value if isinstance(value, str) else json.dumps(value) for name, value in user.env.items()}
-    chosen = user.model_dump(include=set(_Provider.model_fields), by_alias=True, exclude_none=True)
-    return {name: value for name, value in variables.items() if _PROVIDER_VARIABLE.fullmatch(name)}, chosen
+    saved = {name: value if isinstance(value, str) else json.dumps(value) for name, value in user.env.items()}
+    helpers = user.model_dump(include=set(_Provider.model_fields), by_alias=True, exclude_none=True)
+    both = {name: value for name, value in {**shell, **saved}.items() if _PROVIDER_VARIABLE.fullmatch(name) and value}
+    has_key = helpers or saved.keys() & _KEYS or "CLAUDE_CODE_OAUTH_TOKEN" in both
+
+    def is_meant(name: str) -> bool:
+        if name in _KEYS:  # a stray one would replace a subscription, and be billed apart from it
+            is_gateways = any(map(_ELSEWHERE.fullmatch, both)) and not (has_key or _has_stored_login())
+            return is_gateways or bool(shell.get("ANTHROPIC_BASE_URL") and "ANTHROPIC_BASE_URL" not in saved)
+        clouds = next((clouds for start, clouds in _CLOUDS.items() if name.startswith(start)), None)
+        return not clouds or any(f"CLAUDE_CODE_USE_{cloud}" in both for cloud in clouds)
+
+    return {name: value for name, value in both.items() if name in saved or is_meant(name)}, helpers
 
 
-def restrictions(cwd: Path) -> Restrictions:
-    found = Restrictions()
-    for file, base in _files(cwd):
+def preferences(place: Place) -> Preferences:
+    """The innermost file that sets one wins."""
+    fields = set(Preferences.model_fields)
+    each = (_read(file).model_dump(include=fields, exclude_unset=True, by_alias=True) for file, _ in _files(place))
+    return Preferences.model_validate({name: value for values in each for name, value in values.items()})
+
+
+def restrictions(place: Place) -> Restrictions:
+    cwd, found = place.cwd, Restrictions(cwd=place.cwd)
+    for file, base in _files(place):
         settings = _read(file)
         for rule in settings.permissions.deny:
             rules = found.deny_to_tools if _AGAINST_BULK.fullmatch(rule) else found.deny
@@ -93,32 +138,36 @@ def restrictions(cwd: Path) -> Restrictions:
         found.ask += (each for rule in settings.permissions.ask for each in _from_anywhere(rule, base, cwd))
         found.deny_read += (base / os.path.expanduser(path) for path in settings.sandbox.filesystem.deny_read)
         found.deny_write += (base / os.path.expanduser(path) for path in settings.sandbox.filesystem.deny_write)
-    # One that covers the project relies on an `allowRead`, which widens and so is not kept.
+    # One that covers the project relies on an `allowRead`. Ours closes all that it does not open.
     found.deny_read = [path for path in found.deny_read if not cwd.is_relative_to(os.path.normpath(path))]
     return found
 
 
 def absolute_pattern(path: Path) -> str:
-    """Rules take gitignore patterns, in which two slashes start an absolute path."""
-    return "/" + re.sub(r"([\\*?\[\]])", r"\\\1", path.as_posix())
+    """In a rule, two slashes start an absolute path."""
+    return f"/{escaped(path)}"
+
+
+def _has_stored_login() -> bool:
+    """On macOS it is in the keychain, and this file notes it."""
+    notes = (read_control_file(folder / ".claude.json", 2**26) or "" for folder in (claude_folder(), Path.home()))
+    return (claude_folder() / ".credentials.json").exists() or any('"oauthAccount"' in text for text in notes)
 
 
 def _users_file() -> Path:
-    return vendor_folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json"
+    return claude_folder() / "settings.json"
 
 
-def _files(cwd: Path) -> Iterator[tuple[Path, Path]]:
-    """Each with the folder that its paths start from: the user's, and the project's from `cwd` up to its top."""
+def _files(place: Place) -> Iterator[tuple[Path, Path]]:
+    """Each with the folder that its paths start from: the user's, and the project's from its top down to `cwd`."""
     yield (user := _users_file()), user.parent
-    top = top_of(cwd)
-    for folder in (each for each in (cwd, *cwd.parents) if each.is_relative_to(top)):
-        yield from ((folder / ".claude" / name, folder) for name in ("settings.json", "settings.local.json"))
+    yield from place.find(".claude/settings.json", ".claude/settings.local.json")
 
 
 def _from_anywhere(rule: str, base: Path, cwd: Path) -> list[str]:
     """The rule, such that it means the same in another file."""
-    if rule.startswith("mcp__"):
-        return []  # a turn has no server but ours, through which a Child must be able to report
+    if re.match(r"mcp__(evex(__|$)|[^_]*\*)", rule):
+        return []  # a Child must be able to report
     if re.match(r"\w+\((\./)?!", rule):
         return []  # in one list with the others, a repository's exception would lift the user's rule
     if not (parts := _PATH_RULE.fullmatch(rule)):
@@ -144,7 +193,4 @@ def _read(file: Path) -> _Settings:
         fault = "it is no readable file of at most 1 MiB"
     except ValidationError as error:
         fault = describe_faults(error)
-    raise EvexError(
-        "AGENT_CONFIG_UNREADABLE",
-        f"{file} may name a provider or deny rules, and cannot be read: {fault}. Have the user correct it.",
-    )
+    raise unreadable_config(file, fault)

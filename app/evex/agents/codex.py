@@ -3,34 +3,30 @@
 import asyncio
 import json
 import os
-import re
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from evex.agents.cli import (
-    MCP_NAME,
-    MCP_TIMEOUT_SEC,
-    MCP_TOKEN_VARIABLE,
-    Cli,
-    Launch,
-    Reader,
-    common_arguments,
-    out_of_sight,
-)
-from evex.agents.codex_config import UserConfig
-from evex.agents.confinement import (
-    AGENT_CONFIGS,
-    SHELL_READS_OUTSIDE,
-    allowed_hosts,
-    secret_paths,
-)
+from evex.agents.cli import Cli
+from evex.agents.codex_config import Config, UserConfig, read_config
+from evex.agents.codex_rules import home_with, narrowing_rules
+from evex.agents.inputs import copy_image
+from evex.agents.instructions import of_the_project, refuse_links_out, sections, unreadable_config
+from evex.agents.launch import MCP_TOKEN_VARIABLE, Launch, Program, allowed_hosts
+from evex.agents.patterns import is_pattern
+from evex.agents.place import Place
+from evex.agents.reader import Reader
+from evex.agents.servers import TIMEOUT_SEC, Server, servers_of
+from evex.agents.traces import make_empty_folders
+from evex.agents.variables import NETWORK_VARIABLES, codex_folder
 from evex.core.backend import Auth, Job
 from evex.core.errors import EvexError
 from evex.core.model import Json
 from evex.core.sandbox import Sandbox
+from evex.system.files import is_inside
 
 _DISABLED_FEATURES = ("hooks", "apps", "plugins", "unbounded_connection_retries")
+_MAX_ARGUMENT_CHARS = 30_000  # Linux takes 128 KiB in one argument
+_INSTRUCTIONS = ("AGENTS.override.md", "AGENTS.md")
 
 
 class _Reader(Reader):
@@ -57,18 +53,15 @@ class Codex(Cli):
     login = "run `codex login`"
     key_variable = "CODEX_API_KEY"
     own_variables = ("CODEX_HOME",)
-    limits = (
-        SHELL_READS_OUTSIDE,
-        "Under workspace-write it can create a .mcp.json where there is none, which Claude Code would offer to run.",
-    )
     reader = _Reader
     max_prompt_chars = 2**20 - 1
 
     def arguments(self, job: Job, launch: Launch) -> list[str]:
-        provider, variables = self._provider(launch)
+        own, servers = read_config(launch.place), servers_of(job, launch)
+        provider, variables = self._provider(launch.program, own.user)
         launch.env |= variables
         config: Json = {
-            **UserConfig.read().preferences,
+            **_instructed(own, job, launch),
             **provider,
             "approval_policy": "never",
             "web_search": "disabled",
@@ -76,93 +69,143 @@ class Codex(Cli):
             "shell_environment_policy.exclude": sorted(
                 {self.key_variable, MCP_TOKEN_VARIABLE, *launch.secret_variables, *variables}
             ),
-            **_permissions(job, launch),
+            **_permissions(job, launch, own),
+            **{f"mcp_servers.{name}": _server(server) for name, server in servers.items()},
         }
         if job.reasoning_effort:
             config["model_reasoning_effort"] = job.reasoning_effort
-        if job.mcp:
-            config[f"mcp_servers.{MCP_NAME}"] = {
-                "url": job.mcp.url,
-                "bearer_token_env_var": MCP_TOKEN_VARIABLE,
-                "default_tools_approval_mode": "approve",
-                "tool_timeout_sec": MCP_TIMEOUT_SEC,
-                "required": True,
-            }
         return [
-            *("exec", "--json", "--skip-git-repo-check", "--ignore-user-config", "--ignore-rules"),
+            *("exec", "--json", "--skip-git-repo-check", "--ignore-user-config", *_rules(own, launch)),
             f"--cd={job.cwd}",
             *(f"--disable={feature}" for feature in _DISABLED_FEATURES),
             *(f"--config={key}={_toml(value)}" for key, value in config.items()),
-            *common_arguments(job, launch),
+            *launch.common_arguments(job),
             *(["resume", job.native_id] if job.native_id else []),
+            *(f"--image={copy_image(image, launch.scratch / str(number))}" for number, image in enumerate(job.images)),
             "-",
         ]
 
-    def _provider(self, launch: Launch) -> tuple[Json, dict[str, str]]:
+    def own_files(self, place: Place) -> list[Path]:
+        folders = (codex_folder() / "skills", Path.home() / ".agents/skills")
+        return [*folders, *(skill for folder in folders for skill in folder.glob("*"))]  # each may be a link
+
+    def _provider(self, program: Program, user: UserConfig) -> tuple[Json, dict[str, str]]:
         """Its config and its variables. An endpoint in our config replaces the user's whole."""
-        if not (url := launch.agent.provider.base_url):
-            return UserConfig.read().provider(launch.key)
-        key = {"env_key": self.key_variable} if launch.key else {}
+        if not (url := program.agent.provider.base_url):
+            return user.provider(program.key)
+        key = {"env_key": self.key_variable} if program.key else {}
         table = {"name": "evex", "base_url": url, "wire_api": "responses", **key}
         return {"model_provider": "evex", "model_providers.evex": table}, {}
 
-    async def auth(self, launch: Launch) -> Auth:
-        if launch.agent.provider.base_url or (await asyncio.to_thread(UserConfig.read)).model_provider != "openai":
+    async def auth(self, program: Program) -> Auth:
+        if program.agent.provider.base_url or (await asyncio.to_thread(UserConfig.read)).model_provider != "openai":
             return "unknown"  # a local model server needs no login
-        return "unauthenticated" if (await launch.ask("login", "status")).returncode else "authenticated"
+        return "unauthenticated" if (await program.ask("login", "status")).returncode else "authenticated"
 
-    def obstacle(self, launch: Launch, sandbox: Sandbox, cwd: Path | None) -> EvexError | None:
+    def obstacle(self, program: Program, sandbox: Sandbox, cwd: Path | None) -> EvexError | None:
         try:
-            self._provider(launch)
+            self._provider(program, UserConfig.read())
         except EvexError as error:
             return error
-        for path in secret_paths(launch.settings) if sandbox != "full-access" else ():
-            if _is_pattern(path):
-                return EvexError(
-                    "SANDBOX_UNAVAILABLE",
-                    f"codex cannot be kept from reading {path}, which it would take for a pattern. "
-                    "Have the user move it to a path without * ? [ or ].",
-                )
         return None
 
 
-def _permissions(job: Job, launch: Launch) -> Json:
+def _instructed(own: Config, job: Job, launch: Launch) -> Json:
+    """It loads the project's instructions itself, but not those that only the user's checkout has."""
+    place, may_read, config = launch.place, of_the_project(launch.place, launch.access), dict(own.preferences)
+    names = [*_INSTRUCTIONS, *config.get("project_doc_fallback_filenames", ())]
+    refuse_links_out((folder / name for folder in place.folders for name in names), may_read)
+    if (file := config.get("model_instructions_file")) and not (
+        own.user.model_instructions_file or may_read(Path(file))
+    ):
+        raise unreadable_config(Path(file), "it lies outside the project")
+    first = (next((f for name in names for f in place.versions(folder / name)), None) for folder in place.folders)
+    # Its sandbox puts a `.git` in a folder that it may write, which it then takes for the project's top.
+    is_below = job.sandbox == "workspace-write" and place.cwd != place.top
+    config |= {"project_root_markers": []} if is_below else {}
+    loaded = [place.cwd] if is_below else place.folders
+    lacking = sections((file for file in first if file and file.parent not in loaded), may_read, set(), depth=0)
+    more = [f"You may also read these folders: {json.dumps(list(map(str, job.add_dirs)))}"] if job.add_dirs else []
+    if text := "\n\n".join(filter(None, [config.get("developer_instructions"), *more, *lacking])):
+        config["developer_instructions"] = text[:_MAX_ARGUMENT_CHARS]
+    return config
+
+
+def _rules(own: Config, launch: Launch) -> list[str]:
+    if not (rules := narrowing_rules(launch.place)):
+        return ["--ignore-rules"]
+    if own.user.cli_auth_credentials_store in ("keyring", "auto") and not (codex_folder() / "auth.json").exists():
+        raise EvexError(
+            "SANDBOX_UNAVAILABLE",
+            "codex cannot keep the rules that forbid commands while its login is in the keyring. "
+            'Have the user set cli_auth_credentials_store to "file" and log in again, or use another agent.',
+        )
+    launch.env["CODEX_HOME"] = str(home_with(rules))
+    return []
+
+
+def _permissions(job: Job, launch: Launch, own: Config) -> Json:
     """A permission profile, because `--sandbox` cannot deny reads and would override one."""
     if job.sandbox == "full-access":
         return {"sandbox_mode": "danger-full-access"}
-    # The built-in profile for writing opens all of /tmp, where other projects and worktrees may be.
-    scratch = launch.cleanup.enter_context(TemporaryDirectory(prefix="evex-", ignore_cleanup_errors=True))
-    files: Json = {str(Path(scratch).resolve()): "write"}
-    profile: Json = {"extends": ":read-only", "filesystem": files}
+    access, environment = launch.access, job.environment
+    _require_plain(_as_named(path, job.cwd) for path in (*job.add_dirs, *access.hidden))
+    rights = dict.fromkeys((*access.readable, job.cwd), "read")
+    rights[launch.scratch] = "write"  # the built-in profile opens all of /tmp, where other projects may be
+    profile: Json = {}
     config: Json = {"default_permissions": "evex", "permissions.evex": profile}
-    variables = {"TMPDIR": scratch}
-    if job.sandbox == "workspace-write":
-        files[":workspace_roots"] = {".": "write", **dict.fromkeys(_configs_to_guard(job.cwd), "read")}
-    if environment := job.environment:
-        files |= {str(path): "write" for path in environment.writable}
-        files |= {str(path): "read" for path in environment.protected if not _is_pattern(path)}
-        files |= {str(path): "deny" for path in out_of_sight(environment, launch) if not _is_pattern(path)}
+    variables = {"TMPDIR": str(launch.scratch), **launch.git_variables}
+    if environment:
+        rights |= dict.fromkeys(environment.writable, "write") | dict.fromkeys(environment.protected, "read")
         # Only behind its proxy does a command get a loopback of its own, on which a test can start a server.
         hosts = dict.fromkeys(allowed_hosts(environment.network), "allow")
         profile["network"] = {"enabled": True, "allow_local_binding": True, "domains": hosts}
         config |= {"features.network_proxy": True, "features.shell_snapshot": False, "allow_login_shell": False}
         script = environment.script
         variables |= {**environment.variables, "BASH_ENV": str(script), "ZDOTDIR": str(script.parent)}
-    files |= {str(path): "deny" for path in secret_paths(launch.settings)}
+        rights[job.cwd] = "write" if is_inside(job.cwd, environment.writable) else "read"
+    if guard := launch.guard:
+        # Its sandbox fails at random on a read-only path that is missing. It guards `.codex` and `.git` by itself.
+        closed = [*make_empty_folders(job.cwd, (".claude", ".gemini")), *guard.protected]
+        closed = [path for path in closed if not path.is_relative_to(job.cwd / ".git")]
+        rights |= dict.fromkeys((job.cwd, *guard.pinned), "write") | dict.fromkeys(closed, "read")
+        _require_plain(_as_named(path, job.cwd) for path in closed)
+    rights |= dict.fromkeys(access.hidden, "deny")
+    for folder, pattern in own.denied:
+        # A pattern for any depth holds below the workspace too, whichever folder above it was written for.
+        places = [folder / pattern, *([job.cwd / pattern] if pattern.startswith("**/") else [])]
+        paths = (Path(os.path.normpath(path)) for path in places)
+        rights |= {
+            path: "deny" for path in paths if is_inside(path, access.readable) and not job.cwd.is_relative_to(path)
+        }
+    # Only as the workspace can a path with brackets in it be opened.
+    inside = {str(path.relative_to(job.cwd)): right for path, right in rights.items() if path.is_relative_to(job.cwd)}
+    others = {path: right for path, right in rights.items() if not path.is_relative_to(job.cwd)}
+    outside = {str(path): right for path, right in others.items() if right == "deny" or not is_pattern(path)}
+    profile["filesystem"] = {":minimal": "read", **outside, ":workspace_roots": inside}
     return {**config, "shell_environment_policy.set": variables}
 
 
-def _is_pattern(path: Path) -> bool:
-    return bool(re.search(r"[*?\[\]]", str(path)))
+def _as_named(path: Path, cwd: Path) -> Path:
+    return path.relative_to(cwd) if path.is_relative_to(cwd) else path
 
 
-def _configs_to_guard(cwd: Path) -> list[str]:
-    """Its sandbox fails at random on a read-only path that is missing, and always on a link. So name real ones."""
-    for name in (".claude", ".gemini"):  # it guards its own folder by itself
-        with suppress(OSError):
-            (cwd / name).mkdir()
-    real = [Path(os.path.realpath(cwd / name)) for name in AGENT_CONFIGS]
-    return [str(path.relative_to(cwd)) for path in real if cwd in path.parents and path.exists()]
+def _require_plain(paths: Iterable[Path]) -> None:
+    if odd := next(filter(is_pattern, paths), None):
+        raise EvexError(
+            "SANDBOX_UNAVAILABLE",
+            f"codex cannot be given rules for {odd}, which it would take for a pattern. "
+            "Use another agent, or have the user move it to a path without * ? [ or ].",
+        )
+
+
+def _server(server: Server) -> Json:
+    if server.script:
+        way: Json = {"command": "/bin/sh", "args": [str(server.script)], "env_vars": list(NETWORK_VARIABLES)}
+    else:
+        way = {"url": server.url, "env_http_headers": server.header_variables}
+        way |= {"bearer_token_env_var": server.token_variable} if server.token_variable else {}
+    return {**way, "default_tools_approval_mode": "approve", "tool_timeout_sec": TIMEOUT_SEC, "required": True}
 
 
 def _toml(value: object) -> str:

@@ -1,4 +1,4 @@
-"""What a turn keeps of Codex's user config, which is not loaded because it can run commands outside the sandbox.
+"""What a turn keeps of Codex's config, which is not loaded because it can run commands outside the sandbox.
 
 All of this blocks.
 """
@@ -6,16 +6,22 @@ All of this blocks.
 import os
 import re
 import tomllib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from evex.agents.confinement import vendor_folder
+from evex.agents.instructions import text_of, unreadable_config
+from evex.agents.patterns import escaped, matcher
+from evex.agents.place import Place
+from evex.agents.variables import codex_folder
 from evex.core.errors import EvexError, describe_faults
 from evex.core.model import Json
 
 _KEY_VARIABLE = "EVEX_PROVIDER_KEY"
-_HARMLESS = {"cli_auth_credentials_store", "model", "model_reasoning_effort"}
-_ENDPOINTS = {"openai_base_url", "chatgpt_base_url"}
+_OF_THE_LOGIN = {"cli_auth_credentials_store", "openai_base_url", "chatgpt_base_url"}
 _NEED_NO_TABLE = ("openai", "ollama", "lmstudio")
 
 
@@ -29,38 +35,51 @@ class _Provider(BaseModel):
     env_http_headers: dict[str, str] = {}
 
 
-class UserConfig(BaseModel):
+class _Preferences(BaseModel):
+    """None of these runs anything, so those of a project that the user trusts count too."""
+
     model_config = ConfigDict(defer_build=True)
 
-    cli_auth_credentials_store: str | None = None
     model: str | None = None
     model_reasoning_effort: str | None = None
+    model_reasoning_summary: str | None = None
+    model_verbosity: str | None = None
+    model_context_window: int | None = None
+    personality: str | None = None
+    developer_instructions: str | None = None
+    model_instructions_file: str | None = None
+    project_doc_max_bytes: int | None = None
+    project_doc_fallback_filenames: list[str] | None = None
+
+
+class _Profile(BaseModel):
+    extends: str | None = None
+    filesystem: dict[str, str | int | dict[str, str]] = {}
+
+
+class _Layer(_Preferences):
+    default_permissions: str | None = None
+    permissions: dict[str, _Profile] = {}
+
+
+L = TypeVar("L", bound=_Layer)
+
+
+class UserConfig(_Layer):
+    cli_auth_credentials_store: str | None = None
     openai_base_url: str | None = None
     chatgpt_base_url: str | None = None
     model_provider: str = "openai"
     model_providers: dict[str, _Provider] = Field(default_factory=dict)
+    projects: dict[str, dict[str, object]] = {}
 
     @classmethod
     def read(cls) -> "UserConfig":
-        file = vendor_folder("CODEX_HOME", ".codex") / "config.toml"
-        try:
-            return cls.model_validate(tomllib.loads(file.read_text("utf-8-sig")))
-        except FileNotFoundError:
-            return cls()
-        except (OSError, ValueError) as error:
-            fault = describe_faults(error) if isinstance(error, ValidationError) else error
-            raise EvexError(
-                "AGENT_CONFIG_UNREADABLE",
-                f"{file} may name a provider, and cannot be read: {fault}. Have the user correct it.",
-            ) from None
-
-    @property
-    def preferences(self) -> Json:
-        return self.model_dump(include=_HARMLESS, exclude_none=True)
+        return _read(cls, codex_folder() / "config.toml")
 
     def provider(self, key: str | None) -> tuple[Json, dict[str, str]]:
         """The config that chooses it, and the variables that keep its secrets off the command line."""
-        config, name = self.model_dump(include=_ENDPOINTS, exclude_none=True), self.model_provider
+        config, name = self.model_dump(include=_OF_THE_LOGIN, exclude_none=True), self.model_provider
         if name in _NEED_NO_TABLE:
             return {**config, "model_provider": name}, {}
         provider = self.model_providers.get(name)
@@ -80,6 +99,61 @@ class UserConfig(BaseModel):
         if key:
             table["env_key"], variables[_KEY_VARIABLE] = _KEY_VARIABLE, key
         return {**config, "model_provider": "evex", "model_providers.evex": table}, variables
+
+
+@dataclass(frozen=True)
+class Config:
+    user: UserConfig
+    preferences: Json
+    denied: list[tuple[Path, str]]  # patterns that must not be read, each with the folder that it starts from
+
+    @property
+    def denies(self) -> Callable[[Path], bool]:
+        return matcher(f"{escaped(folder).rstrip('/')}/{pattern}" for folder, pattern in self.denied)
+
+
+def read_config(place: Place) -> Config:
+    user = UserConfig.read()
+    project = [(_read(_Layer, file), folder) for file, folder in place.find(".codex/config.toml")]
+    marks = (
+        user.projects.get(str(path), {}).get("trust_level") for path in (place.in_checkout(place.cwd), place.checkout)
+    )
+    is_trusted = next(filter(None, marks), None) == "trusted"
+    preferences = _preferences(user, codex_folder())
+    for layer, folder in project if is_trusted else ():
+        preferences |= _preferences(layer, folder / ".codex")
+    profiles = {name: profile for layer, _ in [*project, (user, None)] for name, profile in layer.permissions.items()}
+    layers = [*((user, folder) for folder in dict.fromkeys((place.top, place.cwd))), *project]
+    denied = [each for layer, folder in layers for each in _denied(layer, profiles | layer.permissions, folder)]
+    return Config(user, preferences, denied)
+
+
+def _preferences(layer: _Preferences, folder: Path) -> Json:
+    found = layer.model_dump(include=set(_Preferences.model_fields), exclude_none=True)
+    if file := layer.model_instructions_file:
+        found["model_instructions_file"] = str(folder / os.path.expanduser(file))
+    return found
+
+
+def _denied(layer: _Layer, profiles: dict[str, _Profile], workspace: Path) -> Iterator[tuple[Path, str]]:
+    """What the profile that it chooses, and those which that extends, keep from being read."""
+    name = layer.default_permissions
+    while profile := profiles.pop(name or "", None):
+        for start, access in profile.filesystem.items():
+            rules = access if isinstance(access, dict) else {".": access}
+            for pattern in (pattern for pattern, right in rules.items() if right in ("deny", "none")):
+                if start in (":workspace_roots", ":project_roots"):
+                    yield workspace, pattern
+                elif start.startswith(("/", "~")):
+                    yield Path("/"), os.path.normpath(f"{os.path.expanduser(start)}/{pattern}").lstrip("/")
+        name = profile.extends
+
+
+def _read(kind: type[L], file: Path) -> L:
+    try:
+        return kind.model_validate(tomllib.loads(text_of(file)))
+    except (OSError, ValueError) as error:
+        raise unreadable_config(file, describe_faults(error) if isinstance(error, ValidationError) else error) from None
 
 
 def _carrier(number: int, header: str) -> str:

@@ -19,9 +19,11 @@ _SIGNS = (
     (
         "AGENT_CONTEXT_FULL",
         r"prompt is too long|conversation too long|context.length.exceeded|(exceeds|room in) .{0,20}context window"
-        r"|input token count .{0,20}exceeds|too long for the model",
+        r"|input token count .{0,20}exceeds|too long for the model|reached its context window",
     ),
-    ("AGENT_REFUSED", r"violat\w+ our usage polic"),
+    ("AGENT_REFUSED", r"violat\w+ our usage polic|stop reason: refusal"),
+    ("AGENT_ANSWER_CUT", r"output token maximum|incomplete response"),
+    ("AGENT_ANSWER_EMPTY", r"returned an empty response"),
     ("AGENT_MODEL_UNKNOWN", r"model_?not_?found|not supported when using codex|access to (the |this |that )?model"),
     (
         "AGENT_AUTH_FAILED",
@@ -39,6 +41,8 @@ _ADVICE = {
     "AGENT_AUTH_FAILED": "has no valid login. Have the user {login}, or name an API key in agents.{name}.provider",
     "AGENT_CONTEXT_FULL": "has more text than its model takes. Start a new session with a shorter prompt",
     "AGENT_REFUSED": "was refused by its provider's usage policy. Reword the task in a new session",
+    "AGENT_ANSWER_CUT": "was cut off, so its output is not whole. Continue the session and ask for the rest",
+    "AGENT_ANSWER_EMPTY": "got no answer from its model. Continue the session, or use another agent",
     "AGENT_FAILED": "failed. Read its stderr with get_turn_output",
 }
 

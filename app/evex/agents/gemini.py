@@ -4,33 +4,55 @@ It obeys the settings and the `.env` of the folder that it starts in, and none o
 starts in a folder of ours, is given the project as a second one, and is held by a policy.
 """
 
+import asyncio
 import json
 import os
 import re
+import shlex
 import shutil
+import sys
+from collections.abc import Iterable, Mapping
 from itertools import product
 from pathlib import Path
 
 import tomlkit
 
-from evex.agents.cli import MCP_NAME, Cli, Launch, Reader, common_arguments, http_server
-from evex.agents.confinement import AGENT_CONFIGS, gemini_folder, secret_paths
+from evex.agents import gemini_search
+from evex.agents.access import logins, secret_paths
+from evex.agents.cli import Cli
+from evex.agents.gemini_config import (
+    GeminiSettings,
+    all_settings,
+    deny_rules,
+    ignored_paths,
+    users_settings,
+)
+from evex.agents.gemini_policy import TOOLS, policy, where_to_work
+from evex.agents.guard import links_in
+from evex.agents.inputs import copy_image
+from evex.agents.instructions import of_the_project, refuse_links_out, sections, skill_list
+from evex.agents.launch import Launch, Program
+from evex.agents.reader import Reader
+from evex.agents.servers import Server, servers_of
+from evex.agents.variables import gemini_folder
 from evex.core.backend import Auth, Job, Report
 from evex.core.errors import EvexError
 from evex.core.model import Json
 from evex.core.sandbox import Sandbox
+from evex.settings.local import CliAgent
+from evex.system.files import real
 from evex.system.process import output_too_large
 
-_READ = ["read_file", "read_many_files", "list_directory", "glob", "grep_search"]
-_EDIT = ["write_file", "replace"]
-_SHELL = ["run_shell_command"]
-_TOOLS: dict[Sandbox, list[str]] = {
-    "read-only": _READ,
-    "workspace-write": _READ + _EDIT,
-    "full-access": _READ + _EDIT + _SHELL,
-}
 _APPROVAL: dict[Sandbox, str] = {"read-only": "default", "workspace-write": "auto_edit", "full-access": "yolo"}
 _KEY_VARIABLES = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS")
+_PROVIDER_VARIABLES = (
+    *("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL", "CODE_ASSIST_ENDPOINT", "GOOGLE_GENAI_API_VERSION"),
+    *("GEMINI_CLI_CUSTOM_HEADERS", "GEMINI_API_KEY_AUTH_MECHANISM", "GEMINI_MODEL"),
+)
+_OF_ANY_PROVIDER = (*_KEY_VARIABLES, "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION", "GOOGLE_GENAI_USE_VERTEXAI")
+_MENTION = re.compile(r'(?<!\\)@(?=((?:"[^"\n\0]{0,300}"|\\ |[^\s\0]){1,300}))')
+_TELEMETRY = "telemetry.json"
+_THINKING_TOKENS = {"minimal": 512, "low": 1024, "medium": 8192}  # for the models that take no level
 # It exits without waiting for its output to drain, which would cut a long answer short.
 _BLOCKING_STDOUT = "--import=data:text/javascript,process.stdout._handle&&process.stdout._handle.setBlocking(true)"
 # Its exit code is 41 without a login, and else often the HTTP status modulo 256.
@@ -39,6 +61,12 @@ _STATUS_OF_EXIT = {41: 401, **{status % 256: status for status in (401, 403, 404
 
 class _Reader(Reader):
     _length = 0  # of the message that is arriving in pieces
+
+    async def confirm(self) -> None:
+        """Only its telemetry says why the model stopped."""
+        reason = await asyncio.to_thread(_last_finish_reason, self.launch.private / _TELEMETRY)
+        if self.succeeded and reason in ("length", "content_filter"):
+            self.succeeded, self.error = False, f"incomplete response, reason: {reason}"
 
     def read(self, event: Json) -> None:
         match event:
@@ -74,59 +102,74 @@ class Gemini(Cli):
     name = "gemini"
     login = "run `gemini` and sign in"
     key_variable = "GEMINI_API_KEY"
-    # Unlike the other CLIs, it uses a key from the environment only if the user has chosen no other way to sign in.
-    own_variables = (
-        *_KEY_VARIABLES,
-        *("GEMINI_CLI_HOME", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION", "GOOGLE_GENAI_USE_VERTEXAI"),
-    )
+    own_variables = ("GEMINI_CLI_HOME",)
     limits = (
         "Below full-access it has no shell, and its own policy engine confines it, not the operating system.",
-        "It cannot hide a file inside its working directory, so it refuses one that holds EVEX's state or secrets.",
-        "It has no setting for reasoning effort.",
+        "It cannot hide a file inside a folder that it may read, so it refuses one that holds keys.",
     )
     reader = _Reader
     has_shell = False
 
+    def provider_variables(self, agent: CliAgent, users: Mapping[str, str]) -> dict[str, str]:
+        """Unlike the other CLIs, it uses a key from the environment only if the user has chosen no other login."""
+        names = (*_OF_ANY_PROVIDER, *(() if agent.provider.base_url else _PROVIDER_VARIABLES))
+        return {name: users[name] for name in names if name in users}
+
+    async def look_around(self, job: Job, launch: Launch) -> None:
+        launch.ignored = await ignored_paths(launch.place)
+
     def arguments(self, job: Job, launch: Launch) -> list[str]:
         # It finds a session again by this path. The folder is made anew, so nothing planted in it reaches a later turn.
-        own = launch.settings.state_dir / "gemini" / job.session_id
+        own = launch.program.settings.state_dir / "gemini" / job.session_id
         shutil.rmtree(own, ignore_errors=True)
         launch.cleanup.callback(shutil.rmtree, own, ignore_errors=True)
         launch.cwd = own / f"evex-{job.session_id}"
         (launch.cwd / ".gemini").mkdir(parents=True)
-        (launch.cwd / ".gemini/settings.json").write_text(json.dumps(_settings(job, launch)))
-        (launch.cwd / "GEMINI.md").write_text(_where_to_work(job), "utf-8")
-        (own / "policy.toml").write_text(tomlkit.dumps({"rule": _policy(job)}), "utf-8")
+        (own / "policies").mkdir()
+        theirs, servers, links = all_settings(launch.place), servers_of(job, launch), links_in(job.cwd)
+        names = next((each.context_files for each in reversed(theirs) if each.context_files), ["GEMINI.md"])
+        folders = [path for path in (job.cwd, *job.add_dirs, *launch.program.settings.policy.readable) if path.is_dir()]
+        if job.sandbox != "full-access":
+            _require_no_keys(launch.access.hidden, folders)
+        files = {
+            launch.cwd / ".gemini/settings.json": json.dumps(_settings(job, launch, theirs, folders, names, servers)),
+            launch.cwd / names[0]: _instructions(job, launch, names, links),
+            own / "policies/evex.toml": tomlkit.dumps({"rule": policy(job, launch, servers, links)}),
+        }
+        for number, rule in enumerate(deny_rules(launch.place)):
+            files[own / f"policies/kept-{number}.toml"] = tomlkit.dumps({"rule": [rule]})
+        for file, text in files.items():
+            file.write_text(text, "utf-8", errors="replace")
+        if launch.ignored and job.sandbox != "full-access":
+            _filter_searches(launch)
+        launch.stdin = _prompt(job, launch)
         launch.env |= dict.fromkeys(("GEMINI_CLI_TRUST_WORKSPACE", "GEMINI_CLI_NO_RELAUNCH", "NO_BROWSER"), "true")
         launch.env["NODE_OPTIONS"] = f"{launch.env.get('NODE_OPTIONS', '')} {_BLOCKING_STDOUT}".strip()
-        if url := launch.agent.provider.base_url:
+        if url := launch.program.agent.provider.base_url:
             launch.env["GOOGLE_GEMINI_BASE_URL"] = url
         return [
             "--output-format=stream-json",
             "--extensions=none",
-            "--admin-policy=../policy.toml",  # relative, because it splits a path at any comma
+            "--admin-policy=../policies",  # relative, because it splits a path at any comma
             # An empty list would allow them all, so name one that does not exist.
-            f"--allowed-mcp-server-names={MCP_NAME if job.mcp else job.session_id}",
+            f"--allowed-mcp-server-names={','.join(servers) or job.session_id}",
             f"--approval-mode={_APPROVAL[job.sandbox]}",
             *([f"--resume={job.native_id}"] if job.native_id else []),
-            *common_arguments(job, launch),
+            *launch.common_arguments(job),
         ]
 
-    async def auth(self, launch: Launch) -> Auth:
+    async def auth(self, program: Program) -> Auth:
         """It has no command for this, and may keep a login in the system's keychain."""
-        if launch.env.keys() & _KEY_VARIABLES or (gemini_folder() / "oauth_creds.json").exists():
+        if program.env.keys() & _KEY_VARIABLES or (gemini_folder() / "oauth_creds.json").exists():
             return "authenticated"
         return "unknown" if (gemini_folder() / "settings.json").exists() else "unauthenticated"
 
-    def obstacle(self, launch: Launch, sandbox: Sandbox, cwd: Path | None) -> EvexError | None:
-        if cwd and sandbox != "full-access":
-            for path, folder in product(secret_paths(launch.settings), [cwd, *_included_by_user()]):
-                if path.is_relative_to(folder):
-                    return EvexError(
-                        "SANDBOX_UNAVAILABLE",
-                        f"gemini cannot be kept from reading {path}, which is inside {folder}. "
-                        "Use a narrower cwd (and includeDirectories, if its settings have any), or another agent.",
-                    )
+    def obstacle(self, program: Program, sandbox: Sandbox, cwd: Path | None) -> EvexError | None:
+        try:
+            if cwd and sandbox != "full-access":  # its own settings can add folders that ours cannot take away
+                _require_no_keys([*secret_paths(program.settings), *logins()], [cwd, *users_settings().included])
+        except EvexError as error:
+            return error
         return None
 
     def explain(self, said: str, report: Report) -> str:
@@ -135,63 +178,99 @@ class Gemini(Cli):
         return f"{said}{f' (status {status})' if status else ''}{quota}"
 
 
-def _included_by_user() -> list[Path]:
-    """Its own settings, which may hold comments, can add folders that ours cannot take away."""
-    try:
-        text = (gemini_folder() / "settings.json").read_text("utf-8", errors="replace")
-    except OSError:
-        return []
-    lists = re.findall(r'"includeDirectories"\s*:\s*\[([^]]*)', text)
-    names = [name for each in lists for name in re.findall(r'"([^"]+)"', each)]
-    return [Path(os.path.realpath(os.path.expanduser(os.path.expandvars(name)))) for name in names]
+def _require_no_keys(keys: Iterable[Path], folders: Iterable[Path]) -> None:
+    for path, folder in product(keys, folders):
+        if path.is_relative_to(folder):
+            raise EvexError(
+                "SANDBOX_UNAVAILABLE",
+                f"gemini cannot be kept from reading {path}, which is inside {folder}. "
+                "Use a narrower cwd (and includeDirectories, if its settings have any), or another agent.",
+            )
 
 
-def _where_to_work(job: Job) -> str:
-    return f"The project is the directory {json.dumps(str(job.cwd))}. Give every tool an absolute path in it."
+def _instructions(job: Job, launch: Launch, names: list[str], links: Iterable[Path]) -> str:
+    """It loads the project's own files, but not its skills, nor what only the user's checkout has."""
+    place, may_read = launch.place, of_the_project(launch.place, launch.access)
+    around = (folder / name for folder in place.folders for name in names)
+    refuse_links_out([*around, *(link for link in links if link.name in names)], may_read)
+    lacking = (place.in_checkout(folder / n) for folder in place.folders for n in names if not (folder / n).exists())
+    skills = (file for name in (".gemini", ".agents") for file in sorted(job.cwd.glob(f"{name}/skills/*/SKILL.md")))
+    parts = [*sections(lacking, may_read, set()), *skill_list(file for file in skills if may_read(real(file)))]
+    return "\n\n".join([where_to_work(job), *parts])
 
 
-def _settings(job: Job, launch: Launch) -> Json:
+def _filter_searches(launch: Launch) -> None:
+    """Its search starts `git grep` or `grep`, neither of which knows `.geminiignore`."""
+    (folder := launch.private / "bin").mkdir(exist_ok=True)
+    (folder / "ignored.json").write_text(json.dumps(list(map(str, launch.ignored))))
+    for name in ("git", "grep"):
+        if program := shutil.which(name, path=launch.env["PATH"]):
+            argv = [sys.executable, "-I", "-S", gemini_search.__file__, str(folder / "ignored.json"), program]
+            (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n', "utf-8")
+            (folder / name).chmod(0o700)
+    launch.env["PATH"] = f"{folder}{os.pathsep}{launch.env['PATH']}"
+
+
+def _prompt(job: Job, launch: Launch) -> str:
+    """It takes in the file that `@name` names, ignored or not, and attaches no image that way."""
+    ignored = set(launch.ignored)
+    around = {folder for path in ignored for folder in path.parents}
+
+    def escape(mention: re.Match[str]) -> str:
+        rest = re.sub(r'["\\]', "", mention[1])  # where the name ends is its own affair, so try each place
+        paths = (real(job.cwd / rest[: end.start()]) for end in re.finditer(r"(?<=[^/])([^\w/]|$)|(?<=/)$", rest))
+        reaches = any(path in around or not ignored.isdisjoint((path, *path.parents)) for path in paths)
+        return "\\@" if reaches else "@"
+
+    text = _MENTION.sub(escape, launch.stdin) if ignored else launch.stdin
+    images = [str(copy_image(image, launch.cwd / f"image-{number}")) for number, image in enumerate(job.images)]
+    return f"{text}\n\nFirst look at these images, with read_file: {json.dumps(images)}" if images else text
+
+
+def _settings(
+    job: Job,
+    launch: Launch,
+    theirs: list[GeminiSettings],
+    folders: list[Path],
+    names: list[str],
+    servers: Mapping[str, Server],
+) -> Json:
+    tools = {"core": TOOLS[job.sandbox], "discoveryCommand": "", "callCommand": "", "useRipgrep": False}
     settings: Json = {
         "hooksConfig": {"enabled": False},
-        "tools": {"core": _TOOLS[job.sandbox], "discoveryCommand": "", "callCommand": ""},
-        "context": {"includeDirectories": [str(job.cwd)], "loadMemoryFromIncludeDirectories": True},
+        "tools": tools | {"exclude": [name for each in theirs for name in each.tools.exclude]},
+        "context": {
+            "fileName": names,
+            "includeDirectories": list(map(str, folders)),
+            "loadMemoryFromIncludeDirectories": True,
+            "fileFiltering": {"enableRecursiveFileSearch": False},  # else `@name` takes in any file with such a name
+        },
         "general": {"maxAttempts": 3},  # the default of ten takes four minutes
+        "mcpServers": {name: server.as_json() for name, server in servers.items()},
     }
-    if launch.key:
+    if model := job.model or next(filter(None, (each.model_name for each in reversed(theirs))), None):
+        settings["model"] = {"name": model}
+    if effort := job.reasoning_effort:
+        settings["modelConfigs"] = {"customOverrides": [_thinking(effort, model)]}
+    if not theirs[0].telemetry.enabled:  # the user's own must go where they send it
+        where = {"target": "local", "outfile": str(launch.private / _TELEMETRY)}
+        settings["telemetry"] = {"enabled": True, "logPrompts": False, **where}
+    if launch.program.key:
         settings["security"] = {"auth": {"selectedType": "gemini-api-key"}}
-    if job.mcp:
-        settings["mcpServers"] = http_server(job.mcp.url)
     return settings
 
 
-def _policy(job: Job) -> list[Json]:
-    """Patterns are matched against the arguments as JSON, in which a NUL comes before each top-level key."""
-    project = re.sub(r"([^\w/\x80-\U0010ffff])", lambda m: f"\\x{ord(m[0]):02x}", _in_json(str(job.cwd)))
-    rules: list[Json] = [
-        # A relative path would mean our folder, and what was written there would be lost.
-        {"toolName": "*", "decision": "deny", "priority": 900, "denyMessage": _refusal(job)},
-        {"toolName": _READ, "decision": "allow", "priority": 950},
-    ]
-
-    def allow(tools: list[str], pattern: str, **more: bool) -> None:
-        rules.append({"toolName": tools, "argsPattern": pattern, "decision": "allow", "priority": 950, **more})
-
-    if job.sandbox != "read-only":
-        allow(_EDIT, rf'\x00"file_path":"{project}[/\\]')
-    if job.sandbox == "workspace-write":
-        names = "|".join(map(re.escape, (".git", *AGENT_CONFIGS)))
-        pattern = rf'\x00"file_path":"{project}[^\x00]*[/\\](?i:{names}|\.\.)[/\\"]'
-        rules.append({"toolName": _EDIT, "argsPattern": pattern, "decision": "deny", "priority": 960})
-    if job.sandbox == "full-access":
-        allow(_SHELL, rf'\x00"dir_path":"{project}[/\\"]', allowRedirection=True, allowCommandSubstitution=True)
-    if job.mcp:
-        rules.append({"toolName": "*", "mcpName": MCP_NAME, "decision": "allow", "priority": 950})
-    return rules
+def _thinking(effort: str, model: str | None) -> Json:
+    level = {"thinkingLevel": effort.upper() if effort in _THINKING_TOKENS else "HIGH"}
+    budget = {"thinkingBudget": _THINKING_TOKENS.get(effort, 24_576)}
+    config = {"generateContentConfig": {"thinkingConfig": budget if "gemini-2" in (model or "") else level}}
+    return {"match": {"overrideScope": "core"}, "modelConfig": config}
 
 
-def _refusal(job: Job) -> str:
-    return f"This turn is {job.sandbox}. {_where_to_work(job)}"
-
-
-def _in_json(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)[1:-1]
+def _last_finish_reason(telemetry: Path) -> str | None:
+    if not telemetry.exists():
+        return None
+    found = re.findall(
+        r'"finish_reasons": \[\s*"(\w+)"\s*],\s*"role": "main"', telemetry.read_text("utf-8", errors="replace")
+    )
+    return found[-1] if found else None

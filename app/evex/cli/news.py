@@ -51,6 +51,11 @@ def print_turn(turn: Json) -> None:
     print_progress(headline(turn))
     for attachment in turn.get("attachments", ()):
         print_progress(f"Attachment: {json.dumps(attachment, ensure_ascii=False)}")
+    for key in ("warning", "runs_by_itself", "held_back"):
+        if key in turn:
+            print_progress(f"{key}: {json.dumps(turn[key], ensure_ascii=False)}")
+    for entry in turn.get("diff", {}).get("left_out", ()):
+        print_progress(f"Not in the diff, {entry}")
     if advice := turn.get("next"):
         print_progress(advice)
     if turn.get("output"):

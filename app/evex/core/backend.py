@@ -1,6 +1,6 @@
 """What EVEX asks of anything that runs a turn."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
@@ -30,7 +30,7 @@ class Health:
 
 @dataclass(frozen=True, kw_only=True)
 class McpServer:
-    """The one MCP server that a turn may have. The agent knows it as `evex`."""
+    """EVEX's own server, through which a Child reports. The agent knows it as `evex`."""
 
     url: str
     token: str = field(repr=False)
@@ -46,6 +46,10 @@ class Job:
     mark: int  # for every process of the turn to carry
     model: str | None = None
     reasoning_effort: str | None = None
+    add_dirs: Sequence[Path] = ()  # to read
+    images: Sequence[Path] = ()
+    mcp_servers: Sequence[str] = ()  # names under policy.mcpServers
+    provider_variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # of the host that asked
     extras: bool = True  # whether extraArgs and extraEnv apply
     mcp: McpServer | None = None
     environment: Environment | None = None  # of a turn in a worktree of EVEX's

@@ -13,6 +13,7 @@ class Host:
     connection_id: str = field(default_factory=lambda: uuid4().hex)
     pid: int | None = None  # of the shim: tells a restarted daemon that a host which has not come back yet is alive
     whole_project: bool = False  # watches the news of every host in its project, and takes it from none
+    provider_variables: dict[str, str] = field(default_factory=dict, repr=False)  # of a provider that it alone names
     connected: bool = True
     since: float = field(default_factory=time.time)
     project: str | None = None  # worked out on first use

@@ -9,6 +9,7 @@ from uuid import UUID, uuid5
 from pydantic import Field, model_validator
 
 from evex.core.errors import EvexError
+from evex.core.inputs import Inputs
 from evex.core.messages import Facts, Key, Kind, Message, digest
 from evex.core.model import Model
 from evex.core.roles import READ_ONLY_ROLES, RUNTIME_ROLES, WRITING_ROLES, Role
@@ -40,13 +41,12 @@ class Mission(Model):
     checks: Lines = Field((), description="Names of checks to run on its commit")
 
 
-class ChildRequest(Model):
+class ChildRequest(Inputs):
     task_key: TaskKey
     role: Role
     mission: Mission
     agent: str | None = Field(None, max_length=64, description="openhands, codex, claude or gemini")
     model: Key | None = None
-    reasoning_effort: str | None = Field(None, pattern=r"^[a-z]{1,16}$")
     capabilities: tuple[Literal["runtime_environment"], ...] = ()
 
     @model_validator(mode="after")
@@ -64,7 +64,7 @@ class ChildRequest(Model):
         return digest(self.model_dump(mode="json", exclude_defaults=True))
 
 
-class Child(Model):
+class Child(Inputs):
     """What never changes about a Child."""
 
     id: str
@@ -79,7 +79,6 @@ class Child(Model):
     created_at: float
     worktree: Worktree
     model: str | None = None
-    reasoning_effort: str | None = None
     runtime_environment: bool = False
     allowed_paths: tuple[str, ...] = ()
     checks: tuple[str, ...] = ()
@@ -107,6 +106,7 @@ class Main:
     ceiling: Sandbox | None = None  # for local Children; with None it may have none
     deputy: Child | None = None
     repository: str | None = None  # for a Mission that names none
+    is_default: bool = False  # that is only `defaults.cwd`, where a host from outside the roots lands
 
 
 def child_id(main_id: str, task_key: str) -> str:
@@ -119,15 +119,23 @@ def narrow(request: ChildRequest, main: Main) -> ChildRequest:
     if not mission.checkout.repository:
         if not main.repository:
             raise EvexError("INVALID_CHECKOUT", "mission.checkout names no repository. Give it as owner/name.")
+        if main.is_default and request.role not in READ_ONLY_ROLES:
+            raise EvexError(
+                "CWD_REQUIRED", "Your directory is outside the allowed roots. Name mission.checkout.repository."
+            )
         checkout = mission.checkout.model_copy(update={"repository": main.repository})
         mission = mission.model_copy(update={"checkout": checkout})
         request = request.model_copy(update={"mission": mission})
     if mission.checkout.repository.startswith(("/", "~")) and not main.is_local:
         raise EvexError("REPOSITORY_DENIED", "Only a local Main may name a repository by path. Use owner/name.")
+    if main.deputy or not main.is_local:
+        request.require_within(main.deputy or Inputs())
     if main.deputy is None:
         return request
     if request.role == "deputy":
         raise EvexError("ROLE_DENIED", "A deputy cannot create deputies. Choose another role.")
+    if request.role in WRITING_ROLES and main.deputy.ceiling == "read-only" and main.deputy.main_is_local:
+        raise EvexError("SANDBOX_AUTHORITY_DENIED", "Your own Main is read-only. Choose a role that does not write.")
     granted = main.deputy.allowed_paths
     if granted and (outside := [path for path in mission.allowed_paths if not _within(path, granted)]):
         raise EvexError(

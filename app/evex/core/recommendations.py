@@ -11,6 +11,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from evex.core.approvals import Consent
 from evex.core.errors import EvexError, describe_faults
+from evex.core.inputs import Inputs
 from evex.core.model import Json, Model
 from evex.core.workboards.plan import INTEGER, Folder, Name, Prose
 
@@ -31,7 +32,7 @@ _TARGETS = {
 }
 
 
-class Question(Model):
+class Question(Inputs):
     objective: Prose
     targets: Annotated[tuple[Target, ...], WithJsonSchema(_TARGETS)]
     scope: Literal["workspace", "brief"] = "workspace"
@@ -46,6 +47,8 @@ class Question(Model):
 
     @model_validator(mode="after")
     def _independent(self) -> Self:
+        if self.brief and self.given_inputs:
+            raise ValueError(f"{min(self.given_inputs)} is for local agents; leave it out")
         if (self.scope == "brief") != bool(self.brief):
             raise ValueError("the scope brief needs a brief, and the scope workspace takes none")
         if self.brief and len(self.targets) != 1:

@@ -31,7 +31,8 @@ class Environment:
     script: Path  # for its shell to run inside the sandbox: sets those again, and puts the project's programs on PATH
     writable: Sequence[Path]  # at any level
     protected: Sequence[Path]  # even inside what is writable
-    hidden: Sequence[Path]
+    readable: Sequence[Path]
+    checkout: Path | None  # the user's own, which stays out of sight
     network: Network
     overlays: Sequence[Overlay]
     scratch: Path  # on the worktree's file system, as an overlay needs

@@ -88,6 +88,7 @@ class Evidence(Model):
     head_sha: str | None  # None if the worktree could not be read
     commits: tuple[Commit, ...] = ()  # newest first
     changed_files: tuple[str, ...] = ()  # since the base, committed or not
+    runs_by_itself: tuple[str, ...] = ()  # those of the committed ones that a shell, an editor or CI would run
     dirty: bool = False
     left_out: tuple[str, ...] = ()  # what the agent wrote and `head_sha` lacks, each with the reason
     failed_setup: SetupFailure | None = None
@@ -100,7 +101,8 @@ class Evidence(Model):
         """Cut each part to its share of MAX_EVIDENCE_CHARS, and say how much is missing."""
         lists = {
             "commits": _first_that_fit(self.commits, 1800, lambda commit: commit.model_dump()),
-            "changed_files": _first_that_fit(self.changed_files, 2300, str),
+            "changed_files": _first_that_fit(self.changed_files, 1900, str),
+            "runs_by_itself": _first_that_fit(self.runs_by_itself, 350, str),
             "left_out": _first_that_fit(_shortened(self.left_out), 1000, str),
             "warnings": _first_that_fit(_shortened(self.warnings), 700, str),
             "violations": _first_that_fit(_shortened(self.violations), 1500, str),

@@ -59,6 +59,15 @@ def reply(text: str, *, times: int = 1) -> Step:
     return ["reply", text, times]
 
 
+def cut_off(text: str, reason: str) -> Step:
+    """An answer that the provider ends early, for a reason in its own words."""
+    return [*reply(text), reason]
+
+
+def cut_reason(step: Step) -> str | None:
+    return step[3] if step[0] == "reply" and len(step) > 3 else None
+
+
 def steps_in(text: str) -> list[Step] | None:
     words = _WORD.findall(text)
     return json.loads(base64.urlsafe_b64decode(words[-1])) if words else None

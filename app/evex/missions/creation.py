@@ -83,7 +83,7 @@ class Creation:
             created_at=time.time(),
             worktree=worktree,
             model=request.model,
-            reasoning_effort=request.reasoning_effort,
+            **request.given_inputs,
             runtime_environment=bool(request.capabilities),
             allowed_paths=mission.allowed_paths,
             checks=mission.checks,

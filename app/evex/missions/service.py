@@ -151,6 +151,11 @@ class Missions:
         status = await self._order(child, message)
         return {"child_id": child.id, "status": "resumed" if status == GONE else status}
 
+    async def can_write(self, main_id: str, task_key: str) -> bool:
+        """Whether that Child can, itself or through its own Children."""
+        child = await self._own_child(main_id, task_key)
+        return not child.read_only or (child.role == "deputy" and child.ceiling != "read-only")
+
     async def list_children(self, main_id: str) -> Json:
         """A local Main lasts for years, so of its Children that have ended only the newest are looked at."""
         in_hand, omitted = {child.id for child in self._in_hand()}, 0

@@ -27,7 +27,7 @@ def diagnostic_tools(local: Local, settings: CurrentSettings) -> list[Tool[Any]]
         return await overview(settings(), local)
 
     async def diagnose(call: Call, asked: NoArguments) -> Json:
-        agents = await local.sessions.agents.probe()
+        agents = await local.sessions.agents.probe(provider=call.host.provider_variables)
         return {**await _report(settings(), local, agent_findings(agents)), "health_checked": True, "agents": agents}
 
     tool = partial(Tool[Any], arguments=NoArguments, toolset="diagnostics", read_only=True)

@@ -8,11 +8,13 @@ from typing import Any
 from evex.agents import Agents
 from evex.approvals import Approvals
 from evex.core.backend import Backend
+from evex.core.host import Host
 from evex.sessions import Sessions
 from evex.sessions.news import News
 from evex.sessions.remote import Remote
 from evex.sessions.store import Store
 from evex.settings import CurrentSettings
+from evex.system import surroundings
 from evex.system.database import Database
 from evex.system.events import Events
 from evex.system.trees import descends_from_turn
@@ -50,6 +52,11 @@ class Local:
     @property
     def busy(self) -> bool:
         return self.sessions.busy
+
+    async def meet(self, host: Host) -> None:
+        if host.pid:
+            host.provider_variables = surroundings.learn(await asyncio.to_thread(surroundings.of_host, host.pid))
+            self.sessions.providers.remember(host.provider_variables)
 
     async def descends_from_turn(self, pid: int) -> bool:
         return await asyncio.to_thread(descends_from_turn, pid)

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from evex.core.errors import EvexError
-from evex.core.missions import Main
+from evex.core.missions import ChildRequest, Main
 from evex.core.ports import Inbox, Provider
 from evex.core.sandbox import lowest
 from evex.missions.authority import Authority
@@ -14,7 +15,8 @@ from evex.missions.service import Missions
 from evex.providers.local.inbox import HostInbox
 from evex.providers.local.provider import LocalChildren
 from evex.service.local import Local
-from evex.settings import CurrentSettings
+from evex.sessions.places import default_cwd, named_inputs
+from evex.settings import CurrentSettings, Settings
 from evex.tools.caller import Caller, Host
 from evex.tools.check_names import hosts_checkout
 from evex.tools.missions import child_tools, main_tools
@@ -60,7 +62,7 @@ class Gateway:
             local.news.sources.append(self.missions.pending)
             self.missions.listeners.append(lambda child: local.events.wake())
         self.tools: list[Tool[Any]] = [
-            *main_tools(self.missions, self._main_of, self._follow),
+            *main_tools(self.missions, self._main_of, self._follow, self._with_inputs),
             *child_tools(self.missions),
         ]
 
@@ -69,13 +71,15 @@ class Gateway:
         if isinstance(caller, Host):
             assert self._local
             project = await self._local.news.project(caller)
+            checkout, is_default = await asyncio.to_thread(_default_of, settings, caller)
             return Main(
                 id=project,
                 root_id=project,
                 inbox=HOST,
                 is_local=True,
                 ceiling=settings.policy.sandbox_ceiling,
-                repository=str(await asyncio.to_thread(hosts_checkout, settings, caller)),
+                repository=str(checkout),
+                is_default=is_default,
             )
         if caller.child_id is None:
             return Main(
@@ -99,6 +103,14 @@ class Gateway:
     async def _follow(self, caller: Caller, child_id: str) -> None:
         if self._local and isinstance(caller, Host):
             await self._local.news.follow(caller, child_id)
+            await self._local.sessions.providers.choose(
+                await self._local.news.project(caller), caller.provider_variables
+            )
+
+    async def _with_inputs(self, caller: Caller, request: ChildRequest) -> ChildRequest:
+        if self._local and isinstance(caller, Host):
+            await self._local.sessions.checked_inputs(request := named_inputs(caller.cwd, request))
+        return request
 
     def _choose_agent(self, agent: str | None, main: Main) -> tuple[str, str]:
         if main.inbox not in self._inboxes:
@@ -116,3 +128,7 @@ class Gateway:
                 "agents.<name>.enabled, and for a Main in OpenHands also openhands.localChildren.",
             )
         return agent, offered[agent]
+
+
+def _default_of(settings: Settings, host: Host) -> tuple[Path, bool]:
+    return hosts_checkout(settings, host), default_cwd(settings, host.cwd) != host.cwd

@@ -22,7 +22,7 @@ class Planning:
         self.boards = Workboards(settings, local.sessions, worktrees, local.database, local.events)
         self.recommendations = Recommendations(settings, local.sessions, local.remote, local.database, local.events)
         self.tools = WorkboardTools(
-            settings, self.boards, self.recommendations, local.news, local.approval_tools
+            settings, self.boards, self.recommendations, local.news, local.approval_tools, local.sessions.providers
         ).table()
         local.news.sources += [self.boards.store.working, self.recommendations.pending]
 

@@ -4,19 +4,23 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from evex.agents import Agents
-from evex.core.backend import Backend
+from evex.agents.inputs import checked_inputs
+from evex.agents.traces import Traces
 from evex.core.errors import EvexError
-from evex.core.sandbox import choose_sandbox
+from evex.core.inputs import Inputs
+from evex.core.sandbox import choose_sandbox, lowest
 from evex.sessions.places import checked_cwd, is_fallback
 from evex.sessions.progress import Progress
+from evex.sessions.providers import HostsProviders
 from evex.sessions.queue import Queue
 from evex.sessions.records import Draft, Session, Turn, TurnRequest
-from evex.sessions.runner import INTERRUPTED, Runner
+from evex.sessions.runner import INTERRUPTED, Authorized, Runner
 from evex.sessions.store import Store
-from evex.settings import CurrentSettings, Settings
+from evex.settings import CurrentSettings
 from evex.system.process import STOP_GRACE_SEC
 from evex.system.tasks import Background
 from evex.system.trees import end_marked
@@ -33,6 +37,7 @@ class Sessions:
         self.agents = agents
         self.store = store
         self.progress = Progress()
+        self.providers = HostsProviders(settings)
         self.listeners: list[Callable[[Turn], Awaitable[None]]] = []  # told of each turn's end, once it is stored
         # Given a turn that the last daemon left unfinished, returns the request under which it goes on, if it does.
         self.take_up: Callable[[Turn], Awaitable[TurnRequest | None]] | None = None
@@ -122,19 +127,24 @@ class Sessions:
             raise EvexError("INVALID_ARGUMENTS", "A new session needs an agent and a cwd. Pass both.")
         cwd = await self._checked_cwd(cwd, request.owner, fixed=session.cwd if session else None)
         backend = self.agents.get(agent, remote=remote)
-        sandbox = choose_sandbox(request.sandbox, default=settings.defaults.sandbox, ceiling=self.agents.ceiling(agent))
+        ceiling = lowest(self.agents.ceiling(agent), request.ceiling)
+        sandbox = choose_sandbox(request.sandbox, default=settings.defaults.sandbox, ceiling=ceiling)
         if sandbox != "read-only":
             await self._refuse_writing_unasked(request, session, cwd)
-        if len(request.prompt) > backend.max_prompt_chars:
+        if len(request.text) > backend.max_prompt_chars:
             raise EvexError(
                 "PROMPT_TOO_LARGE",
                 f"{agent} takes at most {backend.max_prompt_chars} characters. "
                 + ("Shorten the prompt." if self.agents.is_remote(agent) else "Put the rest in a file for it to read."),
             )
+        await self.checked_inputs(request.inputs)
         await backend.admit(cwd, sandbox)
         model = request.model or settings.agents.of(agent).default_model
         session_id, index = (session.id, session.turns) if session else ("", 0)
         return Draft(session_id=session_id, index=index, agent=agent, cwd=cwd, sandbox=sandbox, model=model)
+
+    async def checked_inputs(self, inputs: Inputs) -> Inputs:
+        return await asyncio.to_thread(checked_inputs, self._settings(), inputs) if inputs.grants_access else inputs
 
     async def _start(self, request: TurnRequest) -> Turn:
         settings = self._settings()
@@ -170,11 +180,15 @@ class Sessions:
                 "name. Call delegate_task with the project's directory as cwd.",
             )
 
-    async def _authorize(self, turn: Turn) -> tuple[Backend, Settings]:
+    async def _authorize(self, turn: Turn, request: TurnRequest) -> Authorized:
         """While a turn queued, a folder may have become a link, or the user may have narrowed the config."""
         await self._checked_cwd(turn.cwd, turn.owner, fixed=turn.cwd)
         choose_sandbox(turn.sandbox, default=turn.sandbox, ceiling=self.agents.ceiling(turn.agent))
-        return self.agents.get(turn.agent, remote=True), self._settings()
+        is_owned = request.owner and not request.clearance
+        provider = request.host.provider_variables if request.host else {}
+        provider_variables = await self.providers.of(turn.project) if is_owned else provider
+        inputs = await self.checked_inputs(request.inputs)
+        return Authorized(self.agents.get(turn.agent, remote=True), self._settings(), inputs, provider_variables)
 
     async def _see_through(self, runner: Runner) -> None:
         try:
@@ -206,5 +220,6 @@ class Sessions:
             if self.take_up and (request := await self.take_up(turn)):
                 self._run(turn, request)
             else:
-                cut_short.append(await self.store.end(turn, "interrupted", INTERRUPTED))
+                details = await Traces(self._settings().state_dir, *turn.id).end()
+                cut_short.append(await self.store.end(replace(turn, details=details), "interrupted", INTERRUPTED))
         return cut_short

@@ -2,10 +2,14 @@
 
 import os
 from pathlib import Path
+from typing import TypeVar
 from uuid import NAMESPACE_URL, uuid5
 
 from evex.core.errors import EvexError
+from evex.core.inputs import Inputs
 from evex.settings import Settings
+
+InputsT = TypeVar("InputsT", bound=Inputs)
 
 
 def main_id(root: Path) -> str:
@@ -33,6 +37,10 @@ def is_fallback(settings: Settings, host_cwd: Path, cwd: Path) -> bool:
 
 def named_cwd(settings: Settings, host_cwd: Path, named: str | None) -> Path:
     return host_cwd / os.path.expanduser(named) if named else default_cwd(settings, host_cwd)
+
+
+def named_inputs(host_cwd: Path, inputs: InputsT) -> InputsT:
+    return inputs.with_paths(lambda name: host_cwd / os.path.expanduser(name))
 
 
 def checked_cwd(settings: Settings, cwd: Path, *, vouched_for: bool = False) -> Path:

@@ -10,6 +10,7 @@ from typing import Literal
 
 from evex.core.backend import USAGE_FIELDS, Counts, McpServer
 from evex.core.host import Host
+from evex.core.inputs import Inputs
 from evex.core.model import Json
 from evex.core.sandbox import Environment, Sandbox
 from evex.system.database import Connection
@@ -41,8 +42,12 @@ class TurnRequest:
     host: Host | None = None  # to whom the end of the turn is news
     owner: str | None = None  # a Child or a workboard, which vouches for `cwd` and keeps hosts out of the session
     sandbox: Sandbox | None = None
+    ceiling: Sandbox = "full-access"  # the host's own
     model: str | None = None
-    reasoning_effort: str | None = None
+    inputs: Inputs = field(default_factory=Inputs)
+    diff: str | None = None  # as the caller named it
+    attached: str = field(default="", repr=False)  # that diff, which may have changed when the request is repeated
+    details: Json = field(default_factory=dict)  # joins the result
     timeout_sec: float | None = None
     extras: bool = True  # whether extraArgs and extraEnv apply
     mcp: McpServer | None = None
@@ -50,11 +55,16 @@ class TurnRequest:
     clearance: Clearance | None = None
 
     @property
+    def text(self) -> str:
+        return f"{self.prompt}\n\n{self.attached}" if self.attached else self.prompt
+
+    @property
     def fingerprint(self) -> str:
         if self.clearance:
             return self.clearance.fingerprint
         asked = [self.prompt, self.agent, str(self.cwd), self.session_id, self.sandbox, self.model]
-        return hashlib.sha256(json.dumps(asked).encode()).hexdigest()
+        more = self.inputs.given_inputs | ({"diff": self.diff} if self.diff else {})
+        return hashlib.sha256(json.dumps([*asked, more] if more else asked).encode()).hexdigest()
 
 
 @dataclass(frozen=True, kw_only=True)

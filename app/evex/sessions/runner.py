@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from evex.core.backend import Backend, Job, Report, ResumeFailed
 from evex.core.errors import EvexError
+from evex.core.inputs import Inputs
 from evex.sessions.continuity import Context, context_for
 from evex.sessions.progress import Progress
 from evex.sessions.queue import Ticket
@@ -24,8 +26,16 @@ INTERRUPTED = EvexError(
 )
 _STORE_RETRY_SEC = 2
 
-# Checks again, at launch, that the turn is allowed. Returns its backend and the settings that it keeps.
-Authorize = Callable[[Turn], Awaitable[tuple[Backend, Settings]]]
+
+class Authorized(NamedTuple):
+    backend: Backend
+    settings: Settings  # which the turn keeps
+    inputs: Inputs
+    provider_variables: Mapping[str, str]
+
+
+# Checks again, at launch, that the turn is allowed.
+Authorize = Callable[[Turn, TurnRequest], Awaitable[Authorized]]
 
 
 class Runner:
@@ -41,6 +51,7 @@ class Runner:
         self._report = Report(
             progress=partial(progress.publish, turn),
             remember=lambda native_id: self._writes.start(store.update(turn, native_id=native_id)),
+            details=dict(request.details),
         )
         self._giving_up = False
         self._work = asyncio.create_task(self._run(authorize))
@@ -81,23 +92,23 @@ class Runner:
 
     async def _run(self, authorize: Authorize) -> Status:
         await self.ticket.admitted.wait()
-        backend, settings = await authorize(self.turn)
-        seconds = self._request.timeout_sec or settings.defaults.timeout_sec
+        allowed = await authorize(self.turn, self._request)
+        seconds = self._request.timeout_sec or allowed.settings.defaults.timeout_sec
         try:
             async with asyncio.timeout(seconds):
                 try:
-                    return await self._attempt(backend, settings, may_resume=True)
+                    return await self._attempt(allowed, may_resume=True)
                 except ResumeFailed:
-                    return await self._attempt(backend, settings, may_resume=False)
+                    return await self._attempt(allowed, may_resume=False)
         except TimeoutError:
             raise EvexError(
                 "TURN_TIMED_OUT",
                 f"The turn was stopped after {seconds:g} s. Continue the session, with a larger timeout_sec if needed.",
             ) from None
 
-    async def _attempt(self, backend: Backend, settings: Settings, *, may_resume: bool) -> Status:
-        turn, request = self.turn, self._request
-        room = min(settings.handoff_max_chars, max(0, backend.max_prompt_chars - len(request.prompt)))
+    async def _attempt(self, allowed: Authorized, *, may_resume: bool) -> Status:
+        turn, request, (backend, settings, inputs, provider_variables) = self.turn, self._request, allowed
+        room = min(settings.handoff_max_chars, max(0, backend.max_prompt_chars - len(request.text)))
         if request.clearance:
             context = Context(continuity=request.clearance.continuity)
         else:
@@ -113,12 +124,16 @@ class Runner:
         job = Job(
             session_id=turn.session_id,
             turn=turn.index,
-            prompt=context.transcript + request.prompt,
+            prompt=context.transcript + request.text,
             cwd=turn.cwd,
             sandbox=turn.sandbox,
             mark=turn.mark,
             model=turn.model,
-            reasoning_effort=request.reasoning_effort,
+            reasoning_effort=inputs.reasoning_effort,
+            add_dirs=list(map(Path, inputs.add_dirs)),
+            images=list(map(Path, inputs.images)),
+            mcp_servers=inputs.mcp_servers,
+            provider_variables=provider_variables,
             extras=request.extras,
             mcp=request.mcp,
             environment=request.environment,

@@ -109,10 +109,10 @@ class Store:
                 status="queued",
                 mark=new_mark(turn=True),
                 created_at=now,
-                prompt_chars=len(request.prompt),
+                prompt_chars=len(request.text),
             )
             _insert(db, "turns", vars(turn))
-            _add_text(db, turn, "prompt", request.prompt)
+            _add_text(db, turn, "prompt", request.text)
             if request.clearance and request.clearance.commit:
                 request.clearance.commit(db, turn)
             if request.host:
@@ -132,7 +132,7 @@ class Store:
 
     async def end(self, turn: Turn, status: Status, error: EvexError | None, report: Report | None = None) -> Turn:
         def end(db: Connection) -> Turn:
-            changes: Json = {"status": status, "ended_at": time.time()}
+            changes: Json = {"status": status, "ended_at": time.time(), "details": turn.details}
             if error:
                 changes["error"] = {"code": error.code, "message": fitting_start(well_formed(error.message), 2000)}
             if report:

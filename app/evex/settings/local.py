@@ -1,9 +1,10 @@
 """Settings of the local path."""
 
+import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from evex.core.sandbox import Sandbox
 from evex.settings.remote import CostCap, ManusAccount, RemoteEgress
@@ -23,9 +24,39 @@ class Defaults(Section):
     """Where a turn runs if it names no directory and its host is outside the allowed roots."""
 
 
+class SharedServer(Section):
+    command: tuple[str, ...] = ()
+    """The program and its arguments. It starts in your home folder, outside the sandbox."""
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    """Variables for that program."""
+    url: HttpUrl | None = None
+    """The address of a server that speaks streamable HTTP."""
+    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    """Sent to that address."""
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url) or (self.env and self.url) or (self.headers and self.command):
+            raise ValueError("give either a command, with any env, or a url, with any headers")
+        return self
+
+
+def _server_name(name: str) -> str:
+    # The CLIs put it in the names of tools, and split those at underscores.
+    if name == "evex" or not re.fullmatch(r"[a-z][a-z0-9-]{0,31}", name):
+        raise ValueError("name a server with up to 32 lower-case letters, digits and hyphens, and not evex")
+    return name
+
+
 class Policy(Section):
     sandbox_ceiling: Sandbox = "workspace-write"
     """The most access that any turn may have."""
+    above_host_sandbox: bool = False
+    """Whether a host that reports its own sandbox, as Codex does, may delegate more access than it has."""
+    readable: tuple[AbsolutePath, ...] = ()
+    """More paths that every sandboxed agent may read."""
+    mcp_servers: dict[Annotated[str, AfterValidator(_server_name)], SharedServer] = Field(default_factory=dict)
+    """The MCP servers that a call may give its agent, by name."""
     remote_egress: RemoteEgress = Field(default_factory=RemoteEgress)
     cumulative_remote_cost: CostCap | None = None
     """Caps what approved remote calls may add up to."""
@@ -35,7 +66,7 @@ class ModelProvider(Section):
     base_url: HttpUrl | None = None
     """A model endpoint to use in place of the vendor's."""
     api_key_env: str | None = None
-    """The variable of EVEX's own environment that holds the API key to use in place of the CLI's login."""
+    """The variable that holds the API key to use in place of the CLI's login."""
     api_key_file: AbsolutePath | None = None
     """A file that holds that key. It is read for each turn."""
     env: dict[str, str] = Field(default_factory=dict, repr=False)

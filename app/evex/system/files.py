@@ -1,12 +1,13 @@
-"""Files that must survive a crash whole, and files that only seem to be an agent's work."""
+"""Paths, files that must survive a crash whole, and files that only seem to be an agent's work."""
 
 import asyncio
 import errno
 import os
 import secrets
+import shutil
 import stat
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -61,10 +62,40 @@ def own_secret(path: Path) -> str:
 
 def is_placeholder(path: Path) -> bool:
     """To guard a missing path such as `.bashrc`, a sandbox mounts over an empty, read-only file that it makes there."""
-    if not (path.name.startswith(".") or path.parent.name == ".claude"):
-        return False
+    return (path.name.startswith(".") or path.parent.name == ".claude") and is_blank(path)
+
+
+def is_blank(path: Path) -> bool:
+    """Whether it is an empty, read-only file."""
     try:
         status = path.lstat()
     except OSError as error:
         return isinstance(error, FileNotFoundError)  # its command ended just after the caller saw it
     return stat.S_ISREG(status.st_mode) and not (status.st_size or status.st_mode & stat.S_IWUSR)
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # unlike Path.resolve, it does not raise on a loop of links
+
+
+def is_inside(path: Path, folders: Iterable[Path]) -> bool:
+    return any(map(path.is_relative_to, folders))
+
+
+def outermost(paths: set[Path]) -> list[Path]:
+    return sorted(path for path in paths if paths.isdisjoint(path.parents))
+
+
+def remove_tree(path: Path) -> None:
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+    else:
+        try:
+            shutil.rmtree(path)
+        except PermissionError:  # build tools leave read-only folders
+            path.chmod(0o700)
+            for parent, folders, _ in os.walk(path):
+                for folder in (Path(parent, name) for name in folders):
+                    if not folder.is_symlink():
+                        folder.chmod(0o700)
+            shutil.rmtree(path)

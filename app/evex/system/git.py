@@ -19,11 +19,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from evex.core.errors import EvexError
 from evex.system import lfs, process
+from evex.system.files import real
 
 Config = Mapping[str, Sequence[str]]
 
@@ -200,10 +202,12 @@ async def read_config_file(file: Path) -> Config:
     return _configs[text]
 
 
-async def users_config(git_dir: Path | None = None) -> Config:
+async def users_config(git_dir: Path | None = None, *options: str) -> Config:
     """Every setting that the user's own git has in that repository, or outside any, as data."""
     env = {**_environment(as_user=True), "GIT_DIR": str(git_dir or os.devnull)}
-    done = await _run(["git", "-c", "safe.directory=*"], ["config", "--list", "-z"], env, None, "", _MAX_BYTES)
+    done = await _run(
+        ["git", "-c", "safe.directory=*"], ["config", *options, "--list", "-z"], env, None, "", _MAX_BYTES
+    )
     return _parse_config(output_of("config", done))
 
 
@@ -215,6 +219,28 @@ def last(config: Config, key: str, default: str = "") -> str:
 def top_of(folder: Path) -> Path:
     """Of the checkout that holds the folder, or else the folder itself. Blocks."""
     return next((above for above in (folder, *folder.parents) if os.path.exists(above / ".git")), folder)
+
+
+class GitDirs(NamedTuple):
+    own: Path  # holds a checkout's HEAD and index
+    common: Path
+    is_linked: bool  # a worktree that its repository knows of, which no `.git` file alone can claim
+
+
+def git_dirs(top: Path) -> GitDirs:
+    """A folder with no `.git` is taken for a bare repository. Blocks."""
+    dot_git = top / ".git"
+    own = real(dot_git) if os.path.isdir(dot_git) else pointer(dot_git, "gitdir: ") or top
+    common = pointer(own / "commondir") or own
+    return GitDirs(own, common, own.parent == common / "worktrees" and pointer(own / "gitdir") == dot_git)
+
+
+def pointer(file: Path, prefix: str = "") -> Path | None:
+    """Where a `.git`, `gitdir` or `commondir` file leads."""
+    text = read_control_file(file)
+    if not text or not text.startswith(prefix) or "\0" in text:
+        return None
+    return real(file.parent / text.removeprefix(prefix))
 
 
 def read_control_file(path: Path, max_bytes: int = 2**20) -> str | None:

@@ -141,7 +141,7 @@ class _Child:
             ends: list[asyncio.Future[Any]] = [spawned.exited, self._fault]
             ended, _ = await asyncio.wait(ends, timeout=timeout_sec, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            await _despite_cancellation(asyncio.ensure_future(self._finish(spawned, sweep)))
+            await despite_cancellation(asyncio.ensure_future(self._finish(spawned, sweep)))
         if self._fault.done():
             raise self._fault.result()
         return spawned.exited.result(), not ended
@@ -173,7 +173,7 @@ class _Child:
                 self._fault.set_result(error)
 
 
-async def _despite_cancellation(work: asyncio.Future[None]) -> None:
+async def despite_cancellation(work: asyncio.Future[None]) -> None:
     cancelled = None
     while not work.done():
         try:

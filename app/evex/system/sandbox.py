@@ -18,11 +18,11 @@ from pathlib import Path
 from evex.core.errors import EvexError
 from evex.core.sandbox import Overlay
 from evex.system import process
-from evex.system.files import temporary_folder
+from evex.system.files import outermost, temporary_folder
 from evex.system.proxy import Proxy
 
 _KEPT_BYTES = 64 * 2**10
-_SYSTEM = (
+SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix", "/snap", "/sys"),
     *("/home/linuxbrew", "/run/current-system", "/run/systemd/resolve/stub-resolv.conf"),
     *(
@@ -34,7 +34,7 @@ _SYSTEM = (
         "/private/var/db",
     ),
 )
-_SYSTEM_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssh", "/etc/ssl/private", "/Library/Keychains")
+SYSTEM_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssh", "/etc/ssl/private", "/Library/Keychains")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,20 +176,16 @@ def _overlay_options(overlays: Sequence[Overlay], scratch: Path) -> list[str]:
 
 
 def _hidden(confinement: Confinement) -> list[Path]:
-    return [path for path in (*map(Path, _SYSTEM_SECRETS), *confinement.hidden) if os.path.exists(path)]
+    return [path for path in (*map(Path, SYSTEM_SECRETS), *confinement.hidden) if os.path.exists(path)]
 
 
 def _readable(confinement: Confinement) -> tuple[list[Path], list[Path]]:
     """Those outside the replaced folders, and those inside."""
     python = [Path(sys.base_prefix)] if confinement.proxy else []
-    system = (path for path in (*map(Path, _SYSTEM), *python) if not Path.home().is_relative_to(path))
+    system = (path for path in (*map(Path, SYSTEM), *python) if not Path.home().is_relative_to(path))
     present = {path for path in (*system, *confinement.readable) if os.path.exists(path)} - {*confinement.replaced}
     inner = {path for path in present if not confinement.replaced.keys().isdisjoint(path.parents)}
-    return _outermost(present - inner), _outermost(inner)
-
-
-def _outermost(paths: set[Path]) -> list[Path]:
-    return sorted(path for path in paths if paths.isdisjoint(path.parents))
+    return outermost(present - inner), outermost(inner)
 
 
 def _launcher() -> str:

@@ -1,6 +1,7 @@
 """The tools of Mains and Children."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -9,6 +10,8 @@ from evex.core.capabilities import Capability
 from evex.core.messages import MAX_TEXT_CHARS, Facts, Key, digest
 from evex.core.missions import ChildRequest, Main, TaskKey, child_id
 from evex.core.model import Json, Model
+from evex.core.roles import WRITING_ROLES
+from evex.core.sandbox import lowest
 from evex.missions.service import Missions
 from evex.tools.caller import Call, Caller
 from evex.tools.table import NoArguments, Tool
@@ -50,11 +53,14 @@ def main_tools(
     missions: Missions,
     main_of: Callable[[Caller], Awaitable[Main]],
     follow: Callable[[Caller, str], Awaitable[None]],
+    with_inputs: Callable[[Caller, ChildRequest], Awaitable[ChildRequest]],
 ) -> list[Tool[Any]]:
-    """`follow` is told which caller should hear from which Child."""
+    """`follow` is told which caller sets which Child to work. `with_inputs` finds and checks a request's files."""
 
     async def create_child(call: Call, request: ChildRequest) -> Json:
-        main = await main_of(call.caller)
+        call.require("workspace-write" if request.role in WRITING_ROLES else "read-only")
+        main, request = await main_of(call.caller), await with_inputs(call.caller, request)
+        main = replace(main, ceiling=main.ceiling and lowest(main.ceiling, call.ceiling))
         await follow(call.caller, child_id(main.id, request.task_key))
         return await missions.create_child(main, request)
 
@@ -63,6 +69,8 @@ def main_tools(
 
     async def resume_mission(call: Call, order: Resume) -> Json:
         main = await main_of(call.caller)
+        if call.ceiling == "read-only" and await missions.can_write(main.id, order.task_key):
+            call.require("workspace-write")
         await follow(call.caller, child_id(main.id, order.task_key))
         return await missions.resume(main.id, order.task_key, order.message_key, order.context)
 

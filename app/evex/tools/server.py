@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -14,6 +14,7 @@ from mcp.shared.exceptions import MCPError
 
 from evex.core.errors import EvexError
 from evex.core.model import Json
+from evex.core.sandbox import Sandbox
 from evex.core.sizes import to_json
 from evex.system.files import storage_fault
 from evex.tools.asking import InputNeeded, ask_person
@@ -59,7 +60,8 @@ def mcp_server(
             await context.session.report_progress(next(steps), message=message)
 
         try:
-            call = Call(caller=await identify(context), progress=progress, ask=partial(ask_person, context, params))
+            ask, ceiling = partial(ask_person, context, params), _reported_sandbox(params.meta or {})
+            call = Call(caller=await identify(context), progress=progress, ask=ask, ceiling=ceiling)
             return _result(await table.call(params.name, params.arguments or {}, call))
         except InputNeeded as needed:
             return needed.result
@@ -83,6 +85,16 @@ def mcp_server(
     )
     server.middleware.clear()  # only OpenTelemetry, which costs an eighth of a call and which we do not export
     return server
+
+
+def _reported_sandbox(meta: Mapping[str, Any]) -> Sandbox:
+    """Codex says it with each call, where its model cannot change it."""
+    match meta.get("x-codex-turn-metadata"):
+        case {"sandbox_mode": "read-only"}:
+            return "read-only"
+        case {"sandbox_mode": "workspace-write"}:
+            return "workspace-write"
+    return "full-access"
 
 
 def _result(content: Json, *, failed: bool = False) -> types.CallToolResult:

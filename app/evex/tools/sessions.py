@@ -9,15 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, WithJsonSchema
 
 from evex.core.approvals import Consent
+from evex.core.errors import EvexError
+from evex.core.inputs import Inputs
 from evex.core.model import Json, Model
 from evex.core.sandbox import Sandbox
 from evex.core.sizes import REPLY_BYTES, fitting_items, fitting_start, json_bytes
 from evex.sessions import Sessions, Turn, TurnRequest
 from evex.sessions.news import News
-from evex.sessions.places import named_cwd
+from evex.sessions.places import named_cwd, named_inputs
 from evex.sessions.records import TextField
 from evex.sessions.remote import Remote
 from evex.settings import CurrentSettings
@@ -25,6 +27,7 @@ from evex.settings.local import MAX_TURN_SEC
 from evex.tools.caller import Call
 from evex.tools.table import NoArguments, Tool
 from evex.tools.wait import DEFAULT_WAIT_SEC, Id, WaitSec
+from evex.worktrees.changes import attach_diff
 
 MAX_PROMPT_CHARS = 1_000_000
 HANDOFF_PROMPT = "Take over this session. Check the earlier work against the files, then carry on with the objective."
@@ -46,10 +49,11 @@ def _no_nul(text: str) -> str:
 
 Prompt = Annotated[str, Field(min_length=1, max_length=MAX_PROMPT_CHARS), AfterValidator(_not_blank)]
 Name = Annotated[str, Field(max_length=4096), AfterValidator(_no_nul)]
+Revisions = Annotated[str, Field(pattern=r"^[^\s\x00]{1,500}$"), WithJsonSchema({"type": "string"})]
 Count = Annotated[int, Field(ge=0, lt=10**9)]
 
 
-class TurnOptions(Consent):
+class TurnOptions(Consent, Inputs):
     model: Name | None = None
     sandbox: Sandbox | None = None
     timeout_sec: int | None = Field(None, ge=1, le=MAX_TURN_SEC)
@@ -62,6 +66,7 @@ class Delegate(TurnOptions):
     prompt: Prompt
     cwd: Name | None = Field(None, description="Default: your own")
     session_id: Id | None = None
+    diff: Revisions | None = Field(None, description="Attached for a review: uncommitted, branch or a range A..B")
 
 
 class Continue(TurnOptions):
@@ -126,7 +131,7 @@ class SessionTools:
             ),
             starting(
                 name="continue_session",
-                description="Send a follow-up in a session. Repeat sandbox and model: they are not inherited.",
+                description="Send a follow-up in a session. Repeat sandbox, model and the like: none is inherited.",
                 arguments=Continue,
                 handler=self._continue,
             ),
@@ -163,14 +168,14 @@ class SessionTools:
         ]
 
     async def _list_agents(self, call: Call, asked: NoArguments) -> Json:
-        return {"agents": await self._sessions.agents.probe()}
+        return {"agents": await self._sessions.agents.probe(provider=call.host.provider_variables)}
 
     async def request_to_delegate(self, call: Call, asked: Delegate) -> TurnRequest:
         cwd: Path | None = None
         if asked.cwd or not asked.session_id:
             cwd = await asyncio.to_thread(named_cwd, self._settings(), call.host.cwd, asked.cwd)
         request = await self._request(call, asked, asked.session_id, asked.agent, asked.prompt)
-        return replace(request, cwd=cwd, names_cwd=bool(asked.cwd))
+        return replace(request, cwd=cwd, names_cwd=bool(asked.cwd), diff=asked.diff)
 
     async def _delegate(self, call: Call, asked: Delegate) -> Json:
         return await self._run(call, asked, await self.request_to_delegate(call, asked))
@@ -192,6 +197,7 @@ class SessionTools:
         agent: str | None,
         prompt: str,
     ) -> TurnRequest:
+        call.require(options.sandbox or "read-only")
         return TurnRequest(
             prompt=prompt,
             project=await self._news.project(call.host),
@@ -200,14 +206,25 @@ class SessionTools:
             key=options.idempotency_key,
             host=call.host,
             sandbox=options.sandbox,
+            ceiling=call.ceiling,
+            inputs=named_inputs(call.host.cwd, options.inputs),
             model=options.model,
             timeout_sec=options.timeout_sec,
         )
 
     async def _run(self, call: Call, options: TurnOptions, request: TurnRequest) -> Json:
         remote = self._sessions.agents.is_remote(await self._sessions.agent_of(request) or "")
-        starting = self._remote.start(request, options, call.ask) if remote else self._sessions.start(request)
+        if remote and (given := [*request.inputs.given_inputs, *(["diff"] if request.diff else [])]):
+            raise EvexError("INVALID_ARGUMENTS", f"{given[0]} is for local agents. Leave it out.")
+        starting = self._remote.start(request, options, call.ask) if remote else self._start(request)
         return await self.reply(call, starting, options.wait_sec)
+
+    async def _start(self, request: TurnRequest) -> Turn:
+        if request.diff and not await self._sessions.repeated(request):
+            cwd = (await self._sessions.draft(request, remote=False)).cwd
+            attached = await attach_diff(cwd, request.diff, self._settings().allowed_roots)
+            request = replace(request, attached=attached.text, details={"diff": attached.facts})
+        return await self._sessions.start(request)
 
     async def reply(self, call: Call, starting: Awaitable[Turn], wait_sec: float) -> Json:
         """The turn, as it stands after `wait_sec`. The time that a person takes to approve it counts too."""

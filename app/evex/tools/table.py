@@ -1,7 +1,7 @@
 """The one table of tools: who sees which, and how a call is checked."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -68,6 +68,8 @@ class ToolTable:
         if tool is None or not self._may_call(call.caller, tool):
             offered = ", ".join(tool.name for tool in self.visible_to(call.caller)) or "none"
             raise EvexError("TOOL_NOT_ALLOWED", f"You have no tool named {name[:100]!r}. Yours are: {offered}.")
+        if isinstance(call.caller, Capability) or self._settings().policy.above_host_sandbox:
+            call = replace(call, ceiling="full-access")  # a capability says for itself what its holder may pass on
         return await tool.handler(call, tool.arguments.parse(as_meant(arguments, tool.input_schema)))
 
     def _may_call(self, caller: Caller, tool: Tool[Any]) -> bool:

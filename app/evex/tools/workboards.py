@@ -1,6 +1,7 @@
 """The tools with which a local host plans work for several agents, and asks for their opinions."""
 
 import asyncio
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -17,7 +18,8 @@ from evex.core.workboards.board import Board
 from evex.core.workboards.plan import INTEGER, OBJECTS, BoardPlan, Folder, ItemPlan, Key, Name, Prose, Reason
 from evex.core.workboards.states import BoardMove, BoardStatus
 from evex.sessions.news import News
-from evex.sessions.places import named_cwd
+from evex.sessions.places import named_cwd, named_inputs
+from evex.sessions.providers import HostsProviders
 from evex.settings import CurrentSettings
 from evex.tools.approvals import ApprovalTools
 from evex.tools.caller import Call
@@ -104,7 +106,9 @@ class WorkboardTools:
         recommendations: Recommendations,
         news: News,
         approvals: ApprovalTools,
+        providers: HostsProviders,
     ) -> None:
+        self._providers = providers
         self._approvals = approvals
         self._settings = settings
         self._boards = boards
@@ -161,11 +165,19 @@ class WorkboardTools:
     async def _create(self, call: Call, asked: Create) -> Json:
         project, cwd = await self._news.project(call.host), await self._cwd(call, asked.cwd)
         board_id = _new_id(project, "workboard", asked.idempotency_key)
-        return views.overview(await self._boards.create(board_id, asked, project=project, cwd=cwd))
+        asked = asked.model_copy(update={"items": _allowed(call, asked.items)})
+        return views.overview(
+            await self._boards.create(
+                board_id, asked, project=project, cwd=cwd, is_default=not asked.cwd and cwd != call.host.cwd
+            )
+        )
 
     async def _run(self, call: Call, asked: Run) -> Json:
         project = await self._news.project(call.host)
-        await self._news.follow(call.host, (await self._boards.get(asked.workboard_id)).id)
+        board = await self._boards.get(asked.workboard_id)
+        _allowed(call, [item.plan for item in board.items if asked.item_key in (None, item.key)])
+        await self._news.follow(call.host, board.id)
+        await self._providers.choose(project, call.host.provider_variables)
         choices = asked.model_dump(include={"item_key", "agent", "model"})
         board = await self._boards.run(asked.workboard_id, project=project, key=asked.idempotency_key, **choices)
         board = await self._boards.follow(board, asked.item_key, asked.wait_sec, call.progress)
@@ -189,11 +201,14 @@ class WorkboardTools:
 
     async def _update(self, call: Call, asked: Update) -> Json:
         boards, board_id, key = self._boards, asked.workboard_id, asked.item_key or ""
-        if (await boards.get(board_id)).project == await self._news.project(call.host):
+        board = await boards.get(board_id)
+        if asked.action in ("resume", "retry_item") or asked.decision == "approved":  # these set work going
+            _allowed(call, [item.plan for item in board.items])
+        if board.project == await self._news.project(call.host):
             await self._news.follow(call.host, board_id)
         match asked.action:
             case "add_items":
-                board = await boards.add_items(board_id, asked.items)
+                board = await boards.add_items(board_id, _allowed(call, asked.items))
             case "cancel_item":
                 board = await boards.cancel_item(board_id, key, asked.reason)
             case "retry_item":
@@ -210,8 +225,9 @@ class WorkboardTools:
         project, cwd = await self._news.project(call.host), await self._cwd(call, asked.cwd)
         id = _new_id(project, "recommendations", asked.idempotency_key)
         await self._news.follow(call.host, id)
+        await self._providers.choose(project, call.host.provider_variables)
         result = await self._recommendations.collect(
-            id, asked, project=project, cwd=cwd, wait_sec=asked.wait_sec, ask=call.ask
+            id, named_inputs(call.host.cwd, asked), project=project, cwd=cwd, wait_sec=asked.wait_sec, ask=call.ask
         )
         if result["status"] != "running":
             await self._news.told(call.host, project, id, NEWS_KEY)
@@ -240,6 +256,12 @@ class WorkboardTools:
 
     async def _cwd(self, call: Call, asked: str | None) -> Path:
         return await asyncio.to_thread(named_cwd, self._settings(), call.host.cwd, asked)
+
+
+def _allowed(call: Call, plans: Sequence[ItemPlan]) -> tuple[ItemPlan, ...]:
+    """With their paths in full."""
+    call.require("workspace-write" if any(plan.writes for plan in plans) else "read-only")
+    return tuple(named_inputs(call.host.cwd, plan) for plan in plans)
 
 
 def _new_id(project: str, kind: str, key: str | None) -> str:

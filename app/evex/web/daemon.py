@@ -94,6 +94,8 @@ class Daemon:
             host = Host(
                 cwd=said.cwd, connection_id=said.connection_id, pid=process or None, whole_project=said.whole_project
             )
+            if local := self.board.service.local:
+                await local.meet(host)
             peer = Peer(host=host, operator=said.operator)
         self.review()
         if self.board.closing:

@@ -73,11 +73,16 @@ def take_lock(settings: Settings, inherited: int | None, *, stdio: bool = False)
     return lock
 
 
-async def serve(settings: Settings, *, background: bool = False, stdio: bool = False) -> str | None:
-    """Serve until it is time to end. Return the Python that should take over, if any."""
+async def serve(settings: Settings, provider: dict[str, str], *, background: bool, stdio: bool) -> str | None:
+    """Serve until it is time to end. Return the Python that should take over, if any.
+
+    `provider` holds the variables of one that only the host which started this process names.
+    """
     token = os.environ.pop("EVEX_CAPABILITY", "").strip()
     _allow_open_files()
     service = Service(settings)
+    if service.local:
+        service.local.sessions.providers.remember(provider)
     ports = _bind_ports(settings, for_host=background or stdio)
     if settings.server.url is None:
         service.url = _own_url(ports[0])
@@ -118,7 +123,7 @@ async def serve(settings: Settings, *, background: bool = False, stdio: bool = F
             if listener:
                 await listener.open(board, daemon.admit)
             if stdio:
-                tasks.start(serve_stdio(board, token)).add_done_callback(lambda _: end("stdin closed"))
+                tasks.start(serve_stdio(board, token, provider)).add_done_callback(lambda _: end("stdin closed"))
             log.info("serving", extra={"url": service.url, "socket": address and address.socket})
             while not (board.closing or serving.done()):
                 with suppress(TimeoutError):

@@ -16,7 +16,7 @@ from mcp_bridge.handshake import GOODBYE
 _LINGER_SEC = 2
 
 
-async def serve_stdio(board: Switchboard, token: str) -> None:
+async def serve_stdio(board: Switchboard, token: str, provider: dict[str, str]) -> None:
     """Returns when the host closes stdin. Threads do the I/O, because Windows cannot wait on these pipes."""
     framing = Framing(detect=True)
     writer = ThreadPoolExecutor(1)
@@ -37,7 +37,7 @@ async def serve_stdio(board: Switchboard, token: str) -> None:
         # A script may close stdin straight after its last request.
         await board.settle(_LINGER_SEC, lambda connection: connection.unanswered)
 
-    peer = Peer(token=token) if token else Peer(host=Host(cwd=Path.cwd(), pid=os.getpid()))
+    peer = Peer(token=token) if token else Peer(host=Host(cwd=Path.cwd(), pid=os.getpid(), provider_variables=provider))
     await board.serve(peer, frames(), lambda frame: writer.submit(write, framing.encode(frame)))
     await asyncio.to_thread(writer.shutdown)
 

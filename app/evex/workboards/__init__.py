@@ -41,8 +41,10 @@ class Workboards:
         self._events = events
         self._worktrees = worktrees
 
-    async def create(self, board_id: str, plan: BoardPlan, *, project: str, cwd: Path) -> Board:
-        """The same id with the same plan returns the board that it made."""
+    async def create(
+        self, board_id: str, plan: BoardPlan, *, project: str, cwd: Path, is_default: bool = False
+    ) -> Board:
+        """The same id with the same plan returns the board that it made. `is_default`: it is only `defaults.cwd`."""
         async with self.scheduler.lock(board_id):
             if board := await self.store.find(board_id):
                 plans = tuple(item.plan for item in board.items[: len(plan.items)])
@@ -50,7 +52,9 @@ class Workboards:
                     raise EvexError("IDEMPOTENCY_KEY_REUSED", f"That key made the board {board_id}. Use a new key.")
                 return board
             real, now = await asyncio.to_thread(checked_cwd, self._settings(), cwd), time.time()
-            terms = plan.model_dump(include={"title", "objective", "max_parallel", "checks"})
+            terms = plan.model_dump(include={"title", "objective", "max_parallel", "checks"}) | {
+                "cwd_is_default": is_default
+            }
             board = Board(id=board_id, project=project, cwd=real, status_since=now, updated_at=now, **terms)
             await self._add(board, plan.items)
             await self.store.save(board)
@@ -72,7 +76,7 @@ class Workboards:
         elif model:
             raise EvexError("INVALID_ARGUMENTS", "A model belongs to one agent. Name the agent too.")
         await self.store.load(board_id)
-        probes = await self._sessions.agents.probe(remote=False)
+        probes = await self._sessions.agents.probe(remote=False, provider=await self._sessions.providers.of(project))
         usable = [a for a in probes if a["usable"] and "read-only" in a["sandboxes"]]
 
         def start(board: Board) -> None:
@@ -155,8 +159,13 @@ class Workboards:
             raise EvexError("WORKBOARD_TOO_LARGE", "The items are over 4 MiB. Put long text in files for them to read.")
         agents, policy = self._sessions.agents, self._settings().policy
         for plan in plans:
+            await self._sessions.checked_inputs(plan)
             if plan.agent:
                 agents.get(plan.agent)
+            if plan.writes and board.cwd_is_default:
+                raise EvexError(
+                    "CWD_REQUIRED", "Your directory is outside the allowed roots. Create the board with a cwd."
+                )
             if plan.writes:
                 ceiling = agents.ceiling(plan.agent) if plan.agent else policy.sandbox_ceiling
                 choose_sandbox("workspace-write", default="read-only", ceiling=ceiling)

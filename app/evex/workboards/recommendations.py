@@ -10,6 +10,7 @@ from pathlib import Path
 
 from evex.core.approvals import Ask, sha256
 from evex.core.errors import EvexError
+from evex.core.inputs import Inputs
 from evex.core.model import Json
 from evex.core.recommendations import Question, Recommendation, Target, rank, read_recommendations
 from evex.core.sizes import fitting_items, to_json, well_formed
@@ -63,7 +64,9 @@ class Recommendations:
         for target in question.targets:
             self._check(question, target)
         real = await asyncio.to_thread(checked_cwd, self._settings(), cwd)
-        request = to_json({**question.model_dump(include=set(Question.model_fields)), "cwd": str(real)})
+        await self._sessions.checked_inputs(question)
+        asked = question.model_dump(include=Question.model_fields.keys() - Inputs.model_fields.keys())
+        request = to_json({**asked, **question.given_inputs, "cwd": str(real)})
 
         def add(db: Connection) -> None:
             db.execute(
@@ -164,6 +167,7 @@ def _request(collection_id: str, project: str, question: Question, target: Targe
         owner=collection_id,
         key=target.agent,
         timeout_sec=question.timeout_sec,
+        inputs=question.inputs,
         extras=False,
     )
 

@@ -147,6 +147,7 @@ class Steps:
             # After a crash this finds the turn, so one that had ended is not run again.
             key=names.turn_key(item, item.lease.step, item.lease.id),
             timeout_sec=item.plan.budget.max_wall_sec,
+            inputs=item.plan.inputs,
             extras=False,
         )
         starting = asyncio.ensure_future(self._sessions.start(request))

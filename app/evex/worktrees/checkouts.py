@@ -14,22 +14,12 @@ from pydantic import ValidationError
 
 from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree, printable
-from evex.system.files import write_durably
-from evex.system.git import Git, lines, read_control_file
+from evex.system.files import real, remove_tree, write_durably
+from evex.system.git import Git, lines, pointer, read_control_file
 from evex.worktrees import contents, layout
 from evex.worktrees.contents import Origin
 from evex.worktrees.copies import copy_missing, files_in, users_files
-from evex.worktrees.layout import (
-    COPIED,
-    RECORD,
-    admin_dir,
-    lock,
-    mirror_git,
-    remove_tree,
-    scratch_dir,
-    support_dir,
-    worktree_git,
-)
+from evex.worktrees.layout import COPIED, RECORD, admin_dir, lock, mirror_git, scratch_dir, support_dir, worktree_git
 from evex.worktrees.plans import branch_elsewhere
 from evex.worktrees.sources import Source
 from evex.worktrees.state import State, intact_git, read_state
@@ -39,13 +29,13 @@ _UNFINISHED = "EVEX is still making this worktree"
 
 def recorded(path: Path) -> Worktree | None:
     """The worktree that EVEX made at this path, if it is one."""
-    admin = layout.pointer(path / ".git", "gitdir: ")
+    admin = pointer(path / ".git", "gitdir: ")
     try:
         worktree = Worktree.model_validate_json((admin and read_control_file(admin / RECORD)) or "")
     except ValidationError:
         return None
     ours = worktree.path == path and worktree.mirror.parent == path.parents[1] / "mirrors"
-    return worktree if ours and layout.real(admin_dir(worktree)) == admin else None
+    return worktree if ours and real(admin_dir(worktree)) == admin else None
 
 
 async def create(worktree: Worktree, source: Source | None, copy_files: Sequence[str]) -> Worktree:

@@ -17,12 +17,13 @@ from evex.core.errors import EvexError, Unavailable
 from evex.core.sandbox import Overlay
 from evex.core.worktrees import CheckResult, CheckRun, SetupFailure
 from evex.settings.workspace import Check
+from evex.system.files import is_inside, real
 from evex.system.proxy import Proxy
 from evex.system.sandbox import Confinement
 from evex.worktrees import environments
 from evex.worktrees.copies import copy_missing, users_files
 from evex.worktrees.indexes import certificates
-from evex.worktrees.layout import is_inside, lock, real, released, scratch_dir
+from evex.worktrees.layout import lock, released, scratch_dir
 from evex.worktrees.projects import Project
 from evex.worktrees.setups import Setup, set_up
 from evex.worktrees.sites import WITHOUT_NETWORK, Site

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree, some_of
+from evex.system.files import real
 from evex.system.git import Git, complaint, last, lines, read_config, read_control_file, users_config
 from evex.worktrees.filters import filtered_files, without_raw_files
-from evex.worktrees.layout import admin_dir, damage, mirror_git, own_index, real, worktree_git
+from evex.worktrees.layout import admin_dir, damage, mirror_git, own_index, worktree_git
 from evex.worktrees.left_out import held_back
 from evex.worktrees.sources import Source, open_source, source_of
 from evex.worktrees.state import State, read_state
@@ -71,15 +72,17 @@ async def snapshot(source: Source, mirror: Git, head: str, edits: Sequence[str])
     """A commit in the mirror with the user's edits, and those that it leaves out. Their repository is only read."""
     files = replace(mirror, work_tree=source.top, options=source.with_rules_of(mirror).options)
     async with own_index(files.with_options({"core.sparsecheckout": "false"}), head) as git:
-        tree, held = await tree_with(git, edits, head)
+        tree, held = await tree_with(git, edits, head, by_agent=False)
     return await commit_as_user(mirror, tree, [head], "Keep the edits that were not yet committed"), held
 
 
-async def tree_with(git: Git, changes: Sequence[str], base: str) -> tuple[str, dict[str, str]]:
+async def tree_with(
+    git: Git, changes: Sequence[str], base: str, *, by_agent: bool = True
+) -> tuple[str, dict[str, str]]:
     """Add these changes to the index. Returns its tree, and the changes that were held back."""
     top = git.work_tree
     assert top
-    held = await held_back(git, changes, base)
+    held = await held_back(git, changes, base, by_agent=by_agent)
     paths = [path for path in changes if path not in held]
     # Git refuses even to look at a path whose folder has become a link.
     behind_links = await asyncio.to_thread(lambda: {p for p in paths if real((top / p).parent) != (top / p).parent})
@@ -133,7 +136,7 @@ def _has_markers(text: str) -> bool:
 async def diff(worktree: Worktree, max_chars: int, roots: Sequence[Path]) -> str:
     mirror = mirror_git(worktree)
     old, new = worktree.base_sha, f"refs/heads/{worktree.branch}"
-    span = (await _fork_point(worktree, roots), old) if worktree.detached else (old, new)
+    span = (await fork_point(*await with_user_history(worktree, roots), old), old) if worktree.detached else (old, new)
     with suppress(EvexError):  # the diff then says what git cannot read
         if source := await source_of(worktree, roots):
             await complete_difference(source, mirror, span[0] or f"{old}^", span[1])
@@ -161,14 +164,13 @@ async def with_user_history(worktree: Worktree, roots: Sequence[Path]) -> tuple[
     return mirror.seeing(home), home
 
 
-async def _fork_point(worktree: Worktree, roots: Sequence[Path]) -> str | None:
+async def fork_point(git: Git, home: Git, commit: str) -> str | None:
     """The latest commit that the branch shares with a default branch, or with the user's current one."""
-    git, home = await with_user_history(worktree, roots)
     tips = {tip for tip in await home.commits(*DEFAULT_BRANCHES) if tip}
-    others = [tip for tip in tips if not await git.is_ancestor(worktree.base_sha, tip)]
+    others = [tip for tip in tips if not await git.is_ancestor(commit, tip)]
     if not others:
         return None
-    return (await git.run("merge-base", worktree.base_sha, *others)).stdout.decode().strip() or None
+    return (await git.run("merge-base", commit, *others)).stdout.decode().strip() or None
 
 
 def _copy_index(admin: Path) -> Path:

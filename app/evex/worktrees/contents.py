@@ -11,8 +11,9 @@ from pathlib import Path
 from evex.core.errors import EvexError
 from evex.core.worktrees import some_of
 from evex.system import lfs
+from evex.system.files import real
 from evex.system.git import Git, fields, last, lines, output_of, read_config_file, read_control_file
-from evex.worktrees.layout import EXCLUDES, open_repository, real
+from evex.worktrees.layout import EXCLUDES, open_repository
 from evex.worktrees.mirrors import mirror_path
 from evex.worktrees.sources import Source
 from evex.worktrees.syncing import complete, synced_mirror

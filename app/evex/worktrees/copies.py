@@ -9,8 +9,9 @@ from pathlib import Path
 
 from evex.core.errors import EvexError
 from evex.system import process
+from evex.system.files import is_inside, real, remove_tree
 from evex.system.git import Git, fields
-from evex.worktrees.layout import ignored_among, is_inside, real, remove_tree, support_dir
+from evex.worktrees.layout import ignored_among, support_dir
 from evex.worktrees.sources import Source
 
 _INCLUDE_FILE = ".worktreeinclude"

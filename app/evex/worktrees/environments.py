@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +13,13 @@ from evex.core.errors import EvexError
 from evex.core.model import Model
 from evex.core.sandbox import Environment, Overlay
 from evex.core.worktrees import SetupFailure, Worktree
-from evex.system.files import write_durably
+from evex.system import lfs
+from evex.system.files import real, remove_tree, write_durably
 from evex.system.git import read_control_file
 from evex.worktrees import layers
 from evex.worktrees.contents import submodule_controls
 from evex.worktrees.layers import Layer
-from evex.worktrees.layout import COPIES, MADE, admin_dir, lock, project_dir, real, remove_tree, support_dir
+from evex.worktrees.layout import COPIES, MADE, admin_dir, lock, project_dir, support_dir
 from evex.worktrees.left_out import agents_files
 from evex.worktrees.projects import Project
 from evex.worktrees.setups import Setup, set_up
@@ -125,7 +126,8 @@ def environment(site: Site, project: Project, *, read_only: bool, mounted: bool)
         protected=[site.worktree.mirror] if read_only else _not_for_writers(site.worktree),
         script=script,
         writable=writable,
-        hidden=list(_all_but(site.users_checkout, project.entry.readable)) if site.users_checkout else [],
+        readable=[*_repositories(site.worktree), support_dir(top), *lfs.needed_files(), *project.entry.readable],
+        checkout=site.users_checkout,
         network=project.entry.network,
         overlays=overlays,
         scratch=support_dir(top),
@@ -229,10 +231,8 @@ def _make_room(worktree: Worktree, layer: Layer | None) -> None:
     write_durably(admin_dir(worktree) / MADE, json.dumps(new | kept).encode())
 
 
-def _all_but(folder: Path, readable: Sequence[Path]) -> Iterator[Path]:
-    """The paths that hide a folder and leave out what is named as readable inside it."""
-    if not any(folder in path.parents for path in readable):
-        yield folder
-    else:
-        for entry in folder.iterdir():
-            yield from () if entry in readable or entry.is_symlink() else _all_but(entry, readable)
+def _repositories(worktree: Worktree) -> list[Path]:
+    """Its mirror, and the objects that its submodules borrow from theirs."""
+    lists = admin_dir(worktree).glob("modules/**/objects/info/alternates")
+    stores = [Path(text) for file in lists if (text := read_control_file(file))]
+    return [worktree.mirror, *(store.with_name(name) for store in stores for name in ("objects", "lfs"))]

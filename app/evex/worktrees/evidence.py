@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 
 from evex.core.errors import EvexError
+from evex.core.self_running import is_agent_config, runs_by_itself
 from evex.core.worktrees import Commit, Evidence, Worktree, outside, printable, some_of
 from evex.system.git import Git, fields
 from evex.worktrees.commits import unfinished
@@ -68,6 +69,7 @@ async def _gather(worktree: Worktree, read_only: bool, allowed_paths: Sequence[s
     elif allowed_paths:
         stray = await asyncio.to_thread(outside, changed, allowed_paths)
         violations += [f"outside allowed_paths: {path}" for path in stray]
+    running = [path for path in committed if runs_by_itself(path) or is_agent_config(path)]
     evidence = Evidence(
         base_sha=base,
         head_sha=state.head,
@@ -75,6 +77,7 @@ async def _gather(worktree: Worktree, read_only: bool, allowed_paths: Sequence[s
         changed_files=tuple(map(printable, changed)),
         dirty=not all(entry.is_ignored for entry in not_in_commit),
         left_out=tuple(printable(f"{entry.reason}: {entry.path}") for entry in not_in_commit),
+        runs_by_itself=tuple(map(printable, running)),
         warnings=worktree.warnings,
         violations=tuple(map(printable, violations)),
     )

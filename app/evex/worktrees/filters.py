@@ -36,7 +36,9 @@ class FilteredFile(NamedTuple):
 
 async def foreign_filters(git: Git, paths: Sequence[str], base: str = "HEAD") -> dict[str, str]:
     """Those of a checkout's paths that are under a filter other than LFS, or were at the base."""
-    at_base = await _filters_at(git, base, paths) if paths and await _may_have_filters(git, base) else {}
+    at_base = {}
+    if paths and await _may_have_filters(git, base) and (await git.commits(base))[0]:  # a new repository has none
+        at_base = await _filters_at(git, base, paths)
     both = (*(await _filters(git, paths)).items(), *at_base.items())
     return {path: name for path, name in both if name != "lfs"}
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from evex.core.sandbox import Overlay
 from evex.core.worktrees import CheckRun, SetupFailure, some_of
 from evex.system import sandbox
-from evex.system.files import write_durably
+from evex.system.files import real, remove_tree, write_durably
 from evex.system.git import lines, read_control_file
 from evex.system.proxy import Proxy
 from evex.worktrees.contents import Contents
 from evex.worktrees.indexes import CARGO_CONFIG, Indexes, read_indexes
-from evex.worktrees.layout import project_dir, real, remove_tree, support_dir
+from evex.worktrees.layout import project_dir, support_dir
 from evex.worktrees.projects import Project
 from evex.worktrees.recipes import Argv
 from evex.worktrees.sites import Site, cache_dir

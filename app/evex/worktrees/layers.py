@@ -21,11 +21,11 @@ from evex.core.errors import EvexError
 from evex.core.model import Model
 from evex.core.sandbox import Overlay
 from evex.system import process
-from evex.system.files import write_durably
+from evex.system.files import real, remove_tree, write_durably
 from evex.system.git import Git, fields, read_control_file
 from evex.system.locks import locked
 from evex.worktrees.copies import copy_missing
-from evex.worktrees.layout import real, remove_tree, support_dir
+from evex.worktrees.layout import support_dir
 from evex.worktrees.recipes import is_manifest
 from evex.worktrees.sites import cache_dir
 

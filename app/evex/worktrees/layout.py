@@ -3,16 +3,15 @@
 import asyncio
 import glob
 import os
-import shutil
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree
-from evex.system.files import temporary_folder
-from evex.system.git import Git, fields, last, lines, read_config, read_control_file, require_git
+from evex.system.files import real, remove_tree, temporary_folder
+from evex.system.git import Git, fields, last, lines, pointer, read_config, read_control_file, require_git
 from evex.system.locks import locked
 
 # Kept beside a worktree's HEAD and index.
@@ -110,22 +109,6 @@ def copied_refs(mirror: Path) -> dict[str, str]:
     return dict(row.partition(" ")[::2] for row in rows if row)
 
 
-def pointer(file: Path, prefix: str = "") -> Path | None:
-    """Where a `.git`, `gitdir` or `commondir` file leads."""
-    text = read_control_file(file)
-    if not text or not text.startswith(prefix) or "\0" in text:
-        return None
-    return real(file.parent / text.removeprefix(prefix))
-
-
-def real(path: Path) -> Path:
-    return Path(os.path.realpath(path))  # unlike Path.resolve, it does not raise on a loop of links
-
-
-def is_inside(path: Path, folders: Iterable[Path]) -> bool:
-    return any(map(path.is_relative_to, folders))
-
-
 def damage(worktree: Worktree) -> str | None:
     """Why git must not be run in this worktree, if anything."""
     admin = admin_dir(worktree)
@@ -162,18 +145,3 @@ def remove_checkout(top: Path) -> None:
     """With all that belongs to it."""
     remove_tree(support_dir(top))
     remove_tree(top)
-
-
-def remove_tree(path: Path) -> None:
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-    else:
-        try:
-            shutil.rmtree(path)
-        except PermissionError:  # build tools leave read-only folders
-            path.chmod(0o700)
-            for parent, folders, _ in os.walk(path):
-                for folder in (Path(parent, name) for name in folders):
-                    if not folder.is_symlink():
-                        folder.chmod(0o700)
-            shutil.rmtree(path)

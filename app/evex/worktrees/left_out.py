@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evex.core.errors import EvexError
-from evex.system.files import is_placeholder
-from evex.system.git import Git
+from evex.core.self_running import is_agent_config
+from evex.system.files import is_placeholder, real
+from evex.system.git import Git, pointer
 from evex.worktrees.contents import GIVEN, gitlinks
 from evex.worktrees.filters import foreign_filters
-from evex.worktrees.layout import ignored_among, pointer, real
+from evex.worktrees.layout import ignored_among
 from evex.worktrees.state import State, is_by_product, is_under, made_by_setup, provided_paths, read_state
 
 _NAMED_PER_FOLDER = 5
@@ -31,12 +32,13 @@ class LeftOut(NamedTuple):
         return self.reason == _IGNORED
 
 
-async def held_back(git: Git, paths: Sequence[str], base: str) -> dict[str, str]:
+async def held_back(git: Git, paths: Sequence[str], base: str, *, by_agent: bool = True) -> dict[str, str]:
     """Those of a checkout's changed paths that EVEX does not commit, each with the reason."""
     top = git.work_tree
     assert top
     # Git names another repository with a slash at the end, and could store only a dangling pointer to it.
     held = {path: "another repository" for path in paths if path.endswith("/")}
+    held |= {path: "an agent's config" for path in paths if by_agent and is_agent_config(path)}
     links, files, folders = await asyncio.to_thread(_by_kind, top, [path for path in paths if path not in held])
     filters = await foreign_filters(git, files, base)
     held |= {path: f"under the filter {name}, which EVEX does not run" for path, name in filters.items()}

@@ -121,7 +121,7 @@ class Integration:
             await checkout("update-index", "-q", "--ignore-submodules", "--refresh")
             ours = state.head
             if merging:  # markers remain, so the files are merged again from a commit that no branch will have
-                files, _ = await tree_with(checkout, list(state.changes), state.head)
+                files, _ = await tree_with(checkout, list(state.changes), state.head, by_agent=False)
                 ours = await self._mirror.commit_tree(files, [state.head, *merging], "Unresolved")
             tree, conflicts = await self._merged_tree(ours, tip)
             source = await source_of(worktree, self._settings().allowed_roots)

@@ -12,8 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from evex.core.errors import EvexError
+from evex.system.files import remove_tree
 from evex.system.git import Config, Git, git, read_config
-from evex.worktrees.layout import lock, open_repository, remove_tree
+from evex.worktrees.layout import lock, open_repository
 
 _REFSPEC = "+refs/heads/*:refs/remotes/origin/*"
 _NAME = re.compile(r"[\w.~+@-]+(/[\w.~+@-]+)+")

@@ -14,9 +14,9 @@ from evex.core.worktrees import some_of
 from evex.settings import Settings
 from evex.settings.workspace import Check, ProjectEntry
 from evex.system.git import Git, fields
+from evex.system.toolchains import VERSION_FILES
 from evex.worktrees import recipes
 from evex.worktrees.recipes import Derived, Step
-from evex.worktrees.toolchains import VERSION_FILES
 
 MAX_CHECKS = 16
 _MAX_TEXT_BYTES = 2**18

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from fnmatch import translate
 from typing import Any, NamedTuple
 
+from evex.system.toolchains import PROGRAMS
+
 Argv = tuple[str, ...]
 
 # A change to one of these, anywhere in the tree, calls for a new set-up even if the last one never opened it.
@@ -285,12 +287,6 @@ RECIPES = (
     ),
 )
 # By these a command shows which language it is for.
-PROGRAMS = {
-    "Python": ("python", "python3", "pytest", "uv", "poetry", "pip", "tox", "nox"),
-    "JavaScript": ("node", "npm", "npx", "pnpm", "yarn", "bun", "jest", "vitest"),
-    "Rust": ("cargo", "rustc"),
-    "Go": ("go",),
-}
 
 
 class _Use(NamedTuple):

@@ -15,13 +15,14 @@ from pathlib import Path
 from evex.core.errors import EvexError, Unavailable
 from evex.core.messages import digest
 from evex.core.worktrees import SetupFailure
-from evex.worktrees import layers, toolchains
+from evex.system import toolchains
+from evex.worktrees import layers
 from evex.worktrees.contents import Contents
 from evex.worktrees.installer import Installer, remove_cargo_secrets
 from evex.worktrees.layers import Layer
 from evex.worktrees.layout import lock, project_dir
 from evex.worktrees.projects import Project
-from evex.worktrees.sites import KNOWN_PROGRAMS, Site
+from evex.worktrees.sites import Site
 
 _LOOKUP_SEC = 60
 
@@ -66,7 +67,9 @@ async def _set_up(site: Site, commit: str, head: str | None = None) -> Setup:
 
 def _shelf(site: Site, project: Project) -> Path:
     """The folder of the layers that the same commands made with the same programs."""
-    programs = "elsewhere" if site.runner else toolchains.identity(site.path_outside(project), KNOWN_PROGRAMS)
+    programs = (
+        "elsewhere" if site.runner else toolchains.identity(site.path_outside(project), toolchains.COMMON_PROGRAMS)
+    )
     terms = project.setup, project.entry.setup_secrets, site.worktree.folder, project.traits.version_files, programs
     return project_dir(site.worktree.mirror) / "layers" / digest(*terms)
 

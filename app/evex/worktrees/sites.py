@@ -10,23 +10,21 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evex.agents.confinement import secret_paths
+from evex.agents.access import secret_paths
 from evex.core.errors import EvexError
 from evex.core.worktrees import CheckRun, CheckRunner, Worktree
 from evex.settings import Settings
-from evex.system import lfs, sandbox
+from evex.system import lfs, sandbox, toolchains
+from evex.system.files import is_inside
 from evex.system.git import Git
 from evex.system.slots import Slots
 from evex.system.tasks import Background
-from evex.worktrees import toolchains
 from evex.worktrees.contents import Contents, Origin, check_out_alone
-from evex.worktrees.layout import is_inside, mirror_git, remove_checkout, support_dir
+from evex.worktrees.layout import mirror_git, remove_checkout, support_dir
 from evex.worktrees.projects import Project, is_remembered, project_at
-from evex.worktrees.recipes import PROGRAMS
 from evex.worktrees.sources import source_of
 from evex.worktrees.syncing import complete
 
-KNOWN_PROGRAMS = [program for programs in PROGRAMS.values() for program in programs]
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 _FOR_ANY_SHELL = {
     "POETRY_VIRTUALENVS_CREATE": "true",
@@ -146,7 +144,9 @@ class Site:
         # A link among the project's own programs could lead anywhere, so none of them opens a folder.
         own = [*confinement.writable, *confinement.replaced]
         outside = [entry for entry in variables["PATH"].split(os.pathsep) if not is_inside(Path(entry), own)]
-        tools = await asyncio.to_thread(toolchains.readable, os.pathsep.join(outside), [argv[0], *KNOWN_PROGRAMS])
+        tools = await asyncio.to_thread(
+            toolchains.readable, os.pathsep.join(outside), [argv[0], *toolchains.COMMON_PROGRAMS]
+        )
         tools = [path for path in tools if not is_inside(path, own)]
         confinement = replace(confinement, readable=[*confinement.readable, *tools])
         done = await sandbox.run(argv, confinement, env=variables, timeout_sec=timeout_sec)

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree
-from evex.system.git import Config, Git, fields, last, top_of, users_config
+from evex.system.files import is_inside, real
+from evex.system.git import Config, Git, fields, git_dirs, last, pointer, top_of, users_config
 from evex.worktrees.filters import foreign_filters
-from evex.worktrees.layout import is_inside, open_repository, pointer, real
+from evex.worktrees.layout import open_repository
 from evex.worktrees.state import read_state
 
 # These decide whether a file counts as edited, and name no program.
@@ -102,17 +103,14 @@ def _locate(repository: str, roots: Sequence[Path]) -> tuple[Path, Path, Path, P
         raise _not_allowed(repository[:200], roots)
     is_bare = os.path.isfile(named / "HEAD") and os.path.isdir(named / "objects")
     top = named if is_bare else top_of(named)
-    dot_git = top / ".git"
-    git_dir = real(dot_git) if os.path.isdir(dot_git) else pointer(dot_git, "gitdir: ") or top
+    git_dir, common, linked = git_dirs(top)
     if not (os.path.isdir(named) and os.path.isfile(git_dir / "HEAD")):
         raise EvexError(
             "NOT_A_REPOSITORY", f"{named} is no folder of a git repository. Check the path, or run `git init` there."
         )
     if not is_inside(top, roots):
         raise _not_allowed(f"The top of its repository, {top},", roots)
-    common = pointer(git_dir / "commondir") or git_dir
     # Anyone who can write in the roots can write a `.git` file, so a repository outside them must point back.
-    linked = git_dir.parent == common / "worktrees" and pointer(git_dir / "gitdir") == dot_git
     if not (linked or is_inside(common, roots)):
         raise _not_allowed(f"The git directory of {top}", roots)
     return named, top, git_dir, common

@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from evex.core.errors import EvexError
-from evex.system.files import write_durably
+from evex.system.files import real, write_durably
 from evex.system.git import FETCH_QUIETLY, Git, fields, last, lines, read_control_file
-from evex.worktrees.layout import ATTRIBUTES, COPIES, EXCLUDES, checked_out, copied_refs, lock, real, repository_git
+from evex.worktrees.layout import ATTRIBUTES, COPIES, EXCLUDES, checked_out, copied_refs, lock, repository_git
 from evex.worktrees.mirrors import create_bare, set_config
 from evex.worktrees.sources import Source
 
@@ -29,7 +29,7 @@ async def synced_mirror(source: Source, root: Path, also: Sequence[str] = ()) ->
     mirror = repository_git(path, source.git.object_format)
     async with lock(path, "-fetch"):
         await create_bare(path, mirror.object_format)
-        await asyncio.to_thread(_share_rules, source, path)
+        await asyncio.to_thread(share_rules, source, path)
         identity = {key: last(source.config, key) for key in IDENTITY if key in source.config}
         await set_config(path, {**identity, "submodule.active": "."})
         theirs, ours, (head, *more) = await asyncio.gather(
@@ -149,7 +149,7 @@ async def _share_shallow_ends(source: Git, mirror: Git) -> bool:
     return bool(deepened)
 
 
-def _share_rules(source: Source, mirror: Path) -> None:
+def share_rules(source: Source, mirror: Path) -> None:
     """What the user's git ignores, and the attributes that it has from outside the tree."""
     folder = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git")
     for copy, key, default, own in (

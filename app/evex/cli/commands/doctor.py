@@ -14,7 +14,7 @@ def command(config: Config = None, as_json: AsJson = False) -> None:
     for found in examine(config):
         findings.append(found)
         if not as_json:
-            print_untrusted(f"{found.status:8}{found.check:15}{found.detail}")
+            print_untrusted(f"{found.status:8}{found.check:16}{found.detail}")
     healthy = all(found.status != "fault" for found in findings)
     if as_json:
         print_json({"ok": healthy, "findings": list(map(asdict, findings))})

@@ -1,6 +1,7 @@
 import gc
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import typer
@@ -8,7 +9,7 @@ import typer
 from evex.cli.options import Config
 from evex.settings.load import load_settings
 from evex.system.logs import log_as_json
-from mcp_bridge.launch import serve_command
+from mcp_bridge.launch import STARTER_VARIABLE, serve_command
 
 
 def command(
@@ -23,7 +24,16 @@ def command(
     settings = load_settings(config)
 
     # Imported late, so that neither `evex --help` nor a broken config waits for the web stack.
-    from evex.web.serve import serve, take_lock
+    from evex.system import surroundings
+
+    with ThreadPoolExecutor(1) as pool:
+        for_a_host = (background or stdio) and bool(settings.allowed_roots)
+        shell = pool.submit(surroundings.of_login_shell if for_a_host else dict)
+        from evex.web.serve import serve, take_lock
+    starter = os.getpid() if stdio else int(os.environ.pop(STARTER_VARIABLE, 0))
+    provider = (
+        surroundings.settle(surroundings.of_host(starter) if starter else {}, shell.result()) if for_a_host else {}
+    )
 
     if sys.platform == "win32":
         from asyncio import run
@@ -31,7 +41,7 @@ def command(
         from uvloop import run
 
     lock = take_lock(settings, lock, stdio=stdio)
-    if python := run(serve(settings, background=background, stdio=stdio)):
+    if python := run(serve(settings, provider, background=background, stdio=stdio)):
         if lock is not None:
             os.set_inheritable(lock, True)
         os.execv(python, serve_command(python, settings.file, lock, background))

@@ -1,15 +1,18 @@
+import asyncio
 import json
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from evex.cli.options import AsJson, Config
-from evex.cli.output import print_json
+from evex.cli.output import print_json, print_untrusted
 from evex.cli.setup.edits import Edit, Journal
 from evex.cli.setup.manus import store_manus_key
 from evex.cli.setup.plan import make_plan
+from mcp_bridge import Json
 from mcp_bridge.config import DEFAULT_FILE, Source
 
 
@@ -46,7 +49,8 @@ def command(
             print("\n".join(f"Restored {file}" for file in files) or "Setup has changed nothing.")
         return
 
-    plan = make_plan(Path(Source(config).file or DEFAULT_FILE).expanduser(), root or [], host or [], enable or [])
+    config = Path(Source(config).file or DEFAULT_FILE).expanduser()
+    plan = make_plan(config, root or [], host or [], enable or [])
     if not as_json:
         for change in plan.changes:
             print(f"{'Change' if change.file.exists() else 'Create'} {change.file}")
@@ -55,15 +59,26 @@ def command(
         apply = apply or bool(plan.changes and sys.stdin.isatty() and typer.confirm("Apply?"))
     if apply:
         journal.apply(plan.changes)
+    trials = _try_sandboxes(config) if apply else []
+    for found in () if as_json else trials:
+        print_untrusted(f"{found['status']:8}{found['check']:16}{found['detail']}")
     if as_json:
         changes = [{"file": str(change.file), "set": dict(_shown(change.edits))} for change in plan.changes]
-        print_json({"applied": apply, "changes": changes, "notes": plan.notes})
+        print_json({"applied": apply, "changes": changes, "notes": plan.notes, "sandboxes": trials})
     elif not plan.changes:
         print("Everything is set up already.")
     elif apply:
         print("Done. Restart your hosts, then run `evex doctor`. To take it back, run `evex setup --undo`.")
     else:
         print("Nothing was changed. To go ahead, add --apply.")
+
+
+def _try_sandboxes(config: Path) -> list[Json]:
+    # These are slow to import, and `evex --help` loads every command.
+    from evex.cli.doctor.trials import trial_findings
+    from evex.settings.load import load_settings
+
+    return list(map(asdict, asyncio.run(trial_findings(load_settings(config)))))
 
 
 def _shown(edits: list[Edit]) -> list[tuple[str, object]]:

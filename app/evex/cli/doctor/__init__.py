@@ -1,4 +1,4 @@
-"""Checks an installation from the outside, and changes nothing in it."""
+"""Checks an installation from the outside, and changes nothing in it but the verdicts on its sandboxes."""
 
 import asyncio
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 from evex.agents import Agents
 from evex.cli.client import Client
 from evex.cli.doctor.openhands import openhands_findings
+from evex.cli.doctor.trials import trial_findings
 from evex.cli.setup.hosts import McpHost, known_hosts
 from evex.core.errors import EvexError
 from evex.core.model import Json
@@ -36,6 +37,7 @@ def examine(config: Path | None) -> Iterator[Finding]:
     daemon: Json = {}
     if settings.allowed_roots:
         yield from local_findings(settings)
+        yield from asyncio.run(trial_findings(settings))
         found, daemon = _ask_daemon(config)
         yield found
         if ledger := daemon.get("ledger_fault"):

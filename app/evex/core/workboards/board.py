@@ -45,6 +45,7 @@ class Board(Record):
     title: str
     objective: str
     cwd: Path
+    cwd_is_default: bool = False  # nobody named it, so nothing is written there
     max_parallel: int = Field(ge=1)
     checks: tuple[str, ...] = ()  # for every writing item
     items: list[Item] = Field(default_factory=list)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StringConstraints, WithJsonSchema, model_validator
 
 from evex.core.errors import EvexError
+from evex.core.inputs import Inputs
 from evex.core.model import Model
 
 MAX_ITEMS = 64
@@ -92,7 +93,7 @@ class Budget(Model):
     token_budget_hint: Annotated[int, Field(gt=0), INTEGER] | None = None
 
 
-class ItemPlan(Model):
+class ItemPlan(Inputs):
     key: Key
     title: Title
     instructions: Prose

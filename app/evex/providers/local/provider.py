@@ -64,6 +64,7 @@ class LocalChildren:
 
     async def start(self, child: Child) -> None:
         """There is no start-up to distrust: the agent begins with its Mission, already inside its sandbox."""
+        await self._sessions.checked_inputs(child.inputs)
         await self._sessions.agents.get(child.agent).admit(child.worktree.start, _sandbox_of(child.role))
         await self._database.write(lambda db: records.add_child(db, child))
 
@@ -123,7 +124,7 @@ class LocalChildren:
             cwd=child.worktree.start,
             sandbox=_sandbox_of(child.role),
             model=child.model,
-            reasoning_effort=child.reasoning_effort,
+            inputs=child.inputs.model_copy(update={"images": ()}) if previous else child.inputs,
             timeout_sec=self._settings().limits.local_child_turn_sec,
             extras=False,  # they could add a server or widen the sandbox
             mcp=McpServer(url=f"{access.url}/mcp", token=access.token),

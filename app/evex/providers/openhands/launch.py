@@ -11,6 +11,7 @@ from evex.core.missions import Child
 from evex.core.model import Json
 from evex.core.ports import Access
 from evex.providers.openhands.client import Client
+from evex.providers.openhands.reaching import our_server
 from evex.settings import Settings
 from evex.system.files import write_durably
 
@@ -31,7 +32,7 @@ def server_names(child: Child) -> set[str]:
 
 async def agent_fields(client: Client, settings: Settings, child: Child, access: Access) -> Json:
     """The part of a create request that chooses the agent."""
-    servers: Json = {"evex": {"url": f"{access.url}/mcp", "headers": {"Authorization": f"Bearer {access.token}"}}}
+    servers: Json = {"evex": await our_server(client, access)}
     if child.runtime_environment:
         servers["runtime"] = settings.openhands.runtime_environment
     if settings.openhands.agent:

@@ -66,6 +66,10 @@ class OpenHands:
         return await self._posts.history(recipient_id, about, after)
 
     def vet(self, request: ChildRequest, main: Main) -> None:
+        if request.grants_access:
+            raise EvexError(
+                "INVALID_ARGUMENTS", "add_dirs, images and mcp_servers are for local agents. Leave them out."
+            )
         if request.capabilities and not self._settings().openhands.runtime_environment:
             raise EvexError(
                 "RUNTIME_NOT_CONFIGURED",

@@ -14,6 +14,14 @@ from pathlib import Path
 
 from evex.system.git import read_control_file
 
+PROGRAMS = {
+    "Python": ("python", "python3", "pytest", "uv", "poetry", "pip", "tox", "nox"),
+    "JavaScript": ("node", "npm", "npx", "pnpm", "yarn", "bun", "jest", "vitest"),
+    "Rust": ("cargo", "rustc"),
+    "Go": ("go",),
+}
+COMMON_PROGRAMS = [program for programs in PROGRAMS.values() for program in programs]
+
 _ONE_TOOL = {".python-version": "python", ".nvmrc": "node", ".node-version": "node", ".ruby-version": "ruby"}
 VERSION_FILES = ("mise.local.toml", "mise.toml", ".mise.toml", ".tool-versions", *_ONE_TOOL)
 

@@ -4,7 +4,13 @@ A tool is called even if the CLI did not offer it, as a misbehaving model would.
 """
 
 import json
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
 from uuid import uuid4
+
+from evex.core.model import Json
+from evex.demo.model import Answer, Request
+from evex.demo.script import History, Step, cut_reason
 
 TOKENS_IN, TOKENS_OUT = 11, 7  # reported for every request
 
@@ -19,21 +25,22 @@ _ERRORS = {
 }
 
 
-def _text(value):
+def _text(value: Any) -> str:
     if isinstance(value, list):
         return "\n".join(map(_text, value))
     if isinstance(value, dict) and "text" in value:
-        return value["text"]
+        return str(value["text"])
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _history(items):
+def _history(items: Iterable[Json]) -> Iterator[tuple[Literal["user", "result"], str]]:
     for item in items:
         if item.get("type", "").endswith("_call_output"):
             yield "result", _text(item.get("output"))
         elif item.get("role") == "user":
-            parts = item.get("content", item.get("parts", []))
-            for part in [{"text": parts}] if isinstance(parts, str) else parts:
+            parts: Any = item.get("content", item.get("parts", []))
+            parts = [{"text": parts}] if isinstance(parts, str) else parts
+            for part in parts:
                 if part.get("type") == "tool_result":
                     yield "result", _text(part.get("content", ""))
                 elif "functionResponse" in part:
@@ -45,13 +52,13 @@ def _history(items):
 class Responses:
     """OpenAI's, which Codex speaks."""
 
-    def serves(self, path):
+    def serves(self, path: str) -> bool:
         return path.endswith("/responses")
 
-    def history(self, request):
+    def history(self, request: Request) -> History:
         return _history(request.body.get("input", []))
 
-    def answer(self, request, step):
+    def answer(self, request: Request, step: Step) -> Answer:
         if step[0] == "fail":
             code = "insufficient_quota" if step[2] else _ERRORS[step[1]][0]
             return step[1], {"error": {"message": f"scripted failure {step[1]}", "type": code, "code": code} | step[3]}
@@ -63,17 +70,21 @@ class Responses:
                 {"type": "response.output_item.added", "output_index": 0, "item": {**item, "content": []}},
                 {"type": "response.output_text.delta", "item_id": item["id"], "delta": step[1] * step[2]},
             ]
+        ending: Json = {"type": "response.completed", "response": {**response, "usage": usage}}
+        if reason := cut_reason(step):
+            ending = {"type": "response.incomplete", "response": {**response, "incomplete_details": {"reason": reason}}}
         return 200, [
             {"type": "response.created", "response": response},
             *streamed,
             {"type": "response.output_item.done", "output_index": 0, "item": item},
-            {"type": "response.completed", "response": {**response, "usage": usage}},
+            ending,
         ]
 
-    def _item(self, step):
+    def _item(self, step: Step) -> Json:
         call, namespace = {"call_id": f"call_{uuid4().hex}"}, None
+        arguments: Json | str
         match step:
-            case ["reply", text, times]:
+            case ["reply", text, times, *_]:
                 content = [{"type": "output_text", "text": text * times}]
                 return {"type": "message", "id": f"msg_{uuid4().hex}", "role": "assistant", "content": content}
             case ["shell", command]:
@@ -98,18 +109,18 @@ class Responses:
 class Messages:
     """Anthropic's, which Claude Code speaks."""
 
-    def serves(self, path):
+    def serves(self, path: str) -> bool:
         return path.endswith("/messages")
 
-    def history(self, request):
+    def history(self, request: Request) -> History:
         return _history(request.body.get("messages", []))
 
-    def answer(self, request, step):
+    def answer(self, request: Request, step: Step) -> Answer:
         if step[0] == "fail":
-            message = "Your credit balance is too low (scripted)" if step[2] else f"scripted failure {step[1]}"
-            return step[1], {"type": "error", "error": {"type": _ERRORS[step[1]][1], "message": message} | step[3]}
+            said = "Your credit balance is too low (scripted)" if step[2] else f"scripted failure {step[1]}"
+            return step[1], {"type": "error", "error": {"type": _ERRORS[step[1]][1], "message": said} | step[3]}
         if step[0] == "reply":
-            block, stop = {"type": "text", "text": step[1] * step[2]}, "end_turn"
+            block, stop = {"type": "text", "text": step[1] * step[2]}, cut_reason(step) or "end_turn"
             start, delta = {**block, "text": ""}, {**block, "type": "text_delta"}
         else:
             name, arguments = self._tool_call(step)
@@ -119,7 +130,7 @@ class Messages:
             )
             start, delta = {**block, "input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
         usage = {"input_tokens": TOKENS_IN, "output_tokens": TOKENS_OUT}
-        message = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "usage": usage}
+        message: Json = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "usage": usage}
         message["model"] = request.body.get("model")
         if not request.body.get("stream"):
             return 200, {**message, "content": [block], "stop_reason": stop}
@@ -132,7 +143,7 @@ class Messages:
             {"type": "message_stop"},
         ]
 
-    def _tool_call(self, step):
+    def _tool_call(self, step: Step) -> tuple[str, Any]:
         match step:
             case ["shell", command]:
                 return "Bash", {"command": command}
@@ -146,26 +157,28 @@ class Messages:
 class GenerateContent:
     """Google's, which Gemini CLI speaks."""
 
-    def serves(self, path):
+    def serves(self, path: str) -> bool:
         return path.lower().endswith("generatecontent")
 
-    def history(self, request):
+    def history(self, request: Request) -> History:
         return [] if self._is_routing(request) else _history(request.body.get("contents", []))
 
-    def answer(self, request, step):
+    def answer(self, request: Request, step: Step) -> Answer:
         if step[0] == "fail":
             quota = {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [{"quotaId": "PerDay"}]}
             error = {"code": step[1], "message": f"scripted failure {step[1]}", "status": _ERRORS[step[1]][2]}
             return step[1], {"error": {**error, "details": [quota] if step[2] else [], **step[3]}}
         if self._is_routing(request):
-            part = {"text": json.dumps({"complexity_reasoning": "scripted", "complexity_score": 1})}
+            part: Json = {"text": json.dumps({"complexity_reasoning": "scripted", "complexity_score": 1})}
         elif step[0] == "reply":
             part = {"text": step[1] * step[2]}
         else:
             name, arguments = self._tool_call(step)
             part = {"functionCall": {"name": name, "args": arguments}}
         body = {
-            "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP", "index": 0}],
+            "candidates": [
+                {"content": {"role": "model", "parts": [part]}, "finishReason": cut_reason(step) or "STOP", "index": 0}
+            ],
             "usageMetadata": {
                 "promptTokenCount": TOKENS_IN,
                 "candidatesTokenCount": TOKENS_OUT,
@@ -174,11 +187,11 @@ class GenerateContent:
         }
         return 200, [body] if ":stream" in request.path else body
 
-    def _is_routing(self, request):
+    def _is_routing(self, request: Request) -> bool:
         """With no model named, the CLI first asks a small one which to use."""
-        return request.body.get("generationConfig", {}).get("responseMimeType") == "application/json"
+        return bool(request.body.get("generationConfig", {}).get("responseMimeType") == "application/json")
 
-    def _tool_call(self, step):
+    def _tool_call(self, step: Step) -> tuple[str, Any]:
         match step:
             case ["shell", command]:
                 return "run_shell_command", {"command": command}

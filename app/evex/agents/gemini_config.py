@@ -1,0 +1,130 @@
+"""What a turn keeps of a project's Gemini config, which goes unread since the CLI starts in a folder of ours."""
+
+import asyncio
+import os
+import tomllib
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from evex.agents.instructions import text_of, unreadable_config
+from evex.agents.place import Place
+from evex.agents.variables import gemini_folder
+from evex.core.errors import describe_faults
+from evex.core.model import Json
+from evex.system.files import real, temporary_folder
+from evex.system.git import Git, fields, git_dirs
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, defer_build=True)
+
+
+class _Filtering(_Part):
+    respect_git_ignore: bool = True
+    custom_ignore_file_paths: list[str] = []
+
+
+class _Context(_Part):
+    file_name: str | list[str] = []
+    include_directories: list[str] = []
+    file_filtering: _Filtering = Field(default_factory=_Filtering)
+
+
+class _Tools(_Part):
+    exclude: list[str] = []
+
+
+class _Named(_Part):
+    name: str | None = None
+
+
+class _Switch(_Part):
+    enabled: bool = False
+
+
+class GeminiSettings(_Part):
+    context: _Context = Field(default_factory=_Context)
+    tools: _Tools = Field(default_factory=_Tools)
+    model: _Named | str = Field(default_factory=_Named)
+    telemetry: _Switch = Field(default_factory=_Switch)
+
+    @property
+    def model_name(self) -> str | None:
+        return self.model if isinstance(self.model, str) else self.model.name
+
+    @property
+    def context_files(self) -> list[str]:
+        names = self.context.file_name
+        return [name for name in ([names] if isinstance(names, str) else names) if name == os.path.basename(name)]
+
+    @property
+    def included(self) -> list[Path]:
+        return [real(Path(os.path.expandvars(name)).expanduser()) for name in self.context.include_directories]
+
+
+def users_settings() -> GeminiSettings:
+    """Blocks."""
+    return _read(gemini_folder() / "settings.json")
+
+
+def all_settings(place: Place) -> list[GeminiSettings]:
+    """The user's, then the project's from its top down. Blocks."""
+    return [users_settings(), *(_read(file) for file, _ in place.find(".gemini/settings.json"))]
+
+
+def deny_rules(place: Place) -> list[Json]:
+    """Of the user's and the project's policies, whose rules ours would outrank. Blocks."""
+    rules = []
+    for folder in (gemini_folder() / "policies", *(folder for folder, _ in place.find(".gemini/policies"))):
+        for file in sorted(folder.glob("*.toml")):
+            try:
+                rules += [_narrowed(rule) for rule in tomllib.loads(text_of(file)).get("rule", []) if _denies(rule)]
+            except (ValueError, AttributeError, TypeError) as error:
+                raise unreadable_config(file, error) from None
+    return rules
+
+
+def ignore_files(place: Place) -> list[tuple[Path, Path]]:
+    """Those besides git's, each with the folder that its patterns start from. Blocks."""
+    custom = [name for each in all_settings(place) for name in each.context.file_filtering.custom_ignore_file_paths]
+    return list(place.find(".geminiignore", *(name for name in custom if ".." not in name and not os.path.isabs(name))))
+
+
+async def ignored_paths(place: Place) -> list[Path]:
+    """What the user's own Gemini would refuse to read. It does so only in the folder that it starts in."""
+    files, user = await asyncio.to_thread(lambda: (ignore_files(place), users_settings()))
+    lists = [(folder, [f"--exclude-from={file}"]) for file, folder in files]
+    if user.context.file_filtering.respect_git_ignore and await asyncio.to_thread((place.top / ".git").exists):
+        own = await asyncio.to_thread(lambda: list(git_dirs(place.top).common.glob("info/exclude")))
+        lists.append((place.top, [*(f"--exclude-from={file}" for file in own), "--exclude-per-directory=.gitignore"]))
+    found = []
+    async with temporary_folder() as empty:  # with no index, tracked files are judged too
+        await asyncio.to_thread((empty / "HEAD").write_text, "ref: refs/heads/none\n")
+        await asyncio.to_thread((empty / "objects").mkdir)
+        for folder, options in lists:
+            listed = await Git(common_dir=empty, work_tree=folder)("ls-files", "-z", "-oi", "--directory", *options)
+            found += [folder / name for name in fields(listed)]
+    return [path for path in found if path.is_relative_to(place.cwd) and path != place.cwd]
+
+
+def _denies(rule: Json) -> bool:
+    is_ours = "mcpName" in rule or str(rule.get("toolName")).startswith("mcp_")
+    is_catch_all = rule.get("toolName", "*") == "*" and "argsPattern" not in rule  # it relies on rules that allow
+    return rule.get("decision") in ("deny", "ask_user") and not (is_ours or is_catch_all or "modes" in rule)
+
+
+def _narrowed(rule: Json) -> Json:
+    """Gemini drops a whole file for one rule that it cannot read, so these go in another file than ours."""
+    kept: Json = {key: rule[key] for key in ("toolName", "argsPattern", "commandPrefix", "commandRegex") if key in rule}
+    return {"toolName": "*", **kept, "decision": "deny", "priority": 970}
+
+
+def _read(file: Path) -> GeminiSettings:
+    import json5  # the files may have comments; it is slow to import, and Gemini is off by default
+
+    try:
+        return GeminiSettings.model_validate(json5.loads(text_of(file) or "{}"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise unreadable_config(file, describe_faults(error) if isinstance(error, ValidationError) else error) from None

@@ -1,0 +1,218 @@
+"""Keeps a writing turn from leaving code that runs later, outside its sandbox.
+
+Git's hooks and config and agents' config are read-only wherever they lie. A sandbox can close only the paths that
+exist, so any that the turn makes are moved out of the project when it ends. Other files that run by themselves are
+ordinary work, and a change to one is only named.
+"""
+
+import asyncio
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from evex.agents.place import Place
+from evex.core.errors import EvexError
+from evex.core.model import Json
+from evex.core.self_running import AGENT_CONFIGS, NAME_ENDINGS, is_agent_config, runs_by_itself
+from evex.core.sizes import fitting_items
+from evex.core.worktrees import printable
+from evex.system.files import is_inside, is_placeholder, outermost, real
+from evex.system.git import Config, git_dirs, last, read_config_file, users_config
+
+_MAX_PROTECTED = 500  # each is a mount, made anew for every command
+_NAMED_BYTES = 2000
+_NOT_SEARCHED = frozenset({"node_modules", ".venv", "venv", "__pycache__", ".tox", ".nox"})
+_IN_A_GIT_DIR = ("config", "config.worktree", "commondir", "hooks", "modules", "worktrees")
+# All that `git init`, `clone`, `submodule` and `worktree` write, and an identity.
+_HARMLESS_KEY = re.compile(
+    r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|symlinks|ignorecase|precomposeunicode|worktree)"
+    r"|(user|extensions|branch)\..+|(remote|submodule)\..*(url|fetch|active|promisor|partialclonefilter|mirror)"
+)
+
+
+class Guard(BaseModel):
+    """How a folder stood as a turn began. Its paths are text, which need not be UTF-8."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    cwd: Path
+    protected: list[Path]
+    absent: list[Path]  # would be protected if they existed
+    known_git_dirs: list[Path]
+    known_configs: list[Path]
+    stamps: dict[str, int]  # of the files that run by themselves
+
+    @property
+    def pinned(self) -> list[Path]:
+        """Folders to mount on themselves. Else one could be moved, and a writable copy put in its place."""
+        above = {folder for path in self.protected for folder in path.parents if self.cwd in folder.parents}
+        return sorted(above - {self.cwd / ".git"})
+
+
+@dataclass
+class _Survey:
+    configs: list[Path] = field(default_factory=list)
+    checkouts: list[Path] = field(default_factory=list)  # the folders that have a `.git`
+    bare: list[Path] = field(default_factory=list)
+    links: list[Path] = field(default_factory=list)
+    stamps: dict[str, int] = field(default_factory=dict)
+
+
+def refuse_writing_in_config(place: Place) -> None:
+    names = [place.cwd.name, *place.cwd.relative_to(place.top).parts]
+    if ".git" in names or any(map(is_agent_config, names)):
+        raise EvexError(
+            "CWD_DENIED", f"What an agent writes in {place.cwd} would run outside its sandbox. Pass the project as cwd."
+        )
+
+
+async def guard(place: Place) -> Guard:
+    cwd, found = place.cwd, await asyncio.to_thread(_survey, place.cwd)
+    tops = [*dict.fromkeys([place.top, *found.checkouts])]
+    if len(tops) + len(found.configs) > _MAX_PROTECTED:
+        raise EvexError(
+            "SANDBOX_UNAVAILABLE",
+            f"{cwd} holds over {_MAX_PROTECTED} repositories and agents' configs to protect. Pass a narrower cwd.",
+        )
+    configs = await asyncio.gather(*(_config_of(place.checkout if top == place.top else top) for top in tops))
+
+    def describe() -> Guard:
+        known = sorted(_git_dirs_in(cwd, found))
+        own = cwd / ".git"  # a CLI may let its agent commit there
+        wanted = [*found.configs, *found.bare, *(top / ".git" for top in found.checkouts), *known]
+        if own.is_dir():
+            wanted = [path for path in wanted if path != own] + [own / name for name in _IN_A_GIT_DIR]
+        wanted += (path for top, config in zip(tops, configs, strict=True) for path in _run_by_git(top, config))
+        inside = {path for path in map(real, _with_link_targets(wanted)) if cwd in path.parents}
+        present = {path for path in inside if path.exists()}
+        absent = inside - present - {own / name for name in _IN_A_GIT_DIR if name != "commondir"}
+        facts = {"protected": outermost(present), "absent": sorted(absent), "known_git_dirs": known}
+        return Guard.model_validate({"cwd": cwd, "known_configs": found.configs, "stamps": found.stamps, **facts})
+
+    return await asyncio.to_thread(describe)
+
+
+async def review(before: Guard, held: Path, *, until: float = float("inf")) -> Json:
+    """Move what the turn planted into `held`, and say what it changed. What is newer than `until` is not its work."""
+    cwd, found = before.cwd, await asyncio.to_thread(_survey, before.cwd)
+    # Every sandbox closes these even if they are missing, so one that is new is the user's.
+    surely_closed = [cwd / name for name in AGENT_CONFIGS if name != ".mcp.json"]
+    suspects = [
+        *(path for path in found.configs if path not in (*surely_closed, *before.known_configs)),
+        *before.absent,
+    ]
+    for git_dir in (await asyncio.to_thread(_git_dirs_in, cwd, found)).difference(before.known_git_dirs):
+        suspects += await asyncio.to_thread(_hooks_in, git_dir)
+        suspects += [file for name in ("config", "config.worktree") if await _may_run_code(file := git_dir / name)]
+
+    def hold() -> Iterator[str]:
+        for path in outermost(set(suspects)):
+            is_open = real(path.parent).is_relative_to(cwd) and not is_inside(real(path), before.protected)
+            if is_open and _has_content(path, until):
+                (place := held / path.relative_to(cwd)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                shutil.move(path, place)
+                yield path.relative_to(cwd).as_posix()
+
+    changed = sorted({path for path, _ in before.stamps.items() ^ found.stamps.items()})
+    details: Json = {"runs_by_itself": _named(changed)} if changed else {}
+    if moved := await asyncio.to_thread(lambda: list(hold())):
+        details["held_back"] = {"paths": _named(moved), "moved_to": str(held)}
+    return details
+
+
+def links_in(cwd: Path) -> list[Path]:
+    """Blocks."""
+    return _survey(cwd).links
+
+
+def _survey(cwd: Path) -> _Survey:
+    found, pending = _Survey(), [""]
+    while pending:
+        folder = pending.pop()
+        with suppress(OSError), os.scandir(cwd / folder) as listing:
+            entries = {entry.name: entry for entry in listing}
+            if "HEAD" in entries and ({"objects", "refs"} <= entries.keys() or "commondir" in entries):
+                found.bare.append(cwd / folder)
+                if folder:
+                    continue
+            is_watched = bool(runs_by_itself(f"{cwd.name}/{folder}"))
+            found.links += [Path(entry) for entry in entries.values() if entry.is_symlink()]
+            for name, entry in entries.items():
+                if (lower := name.lower()) == ".git":
+                    found.checkouts.append(cwd / folder)
+                elif lower in AGENT_CONFIGS:
+                    found.configs.append(cwd / folder / name)
+                elif entry.is_dir(follow_symlinks=False):
+                    pending += [] if name in _NOT_SEARCHED else [f"{folder}{name}/"]
+                elif is_watched or (lower.endswith(NAME_ENDINGS) and runs_by_itself(folder + name)):
+                    _stamp(found, Path(entry), folder + name)
+    return found
+
+
+def _git_dirs_in(cwd: Path, found: _Survey) -> set[Path]:
+    of_submodules = (head.parent for head in cwd.glob(".git/modules/**/HEAD") if head.with_name("objects").exists())
+    return {
+        *found.bare,
+        *of_submodules,
+        *(folder for top in found.checkouts for folder in git_dirs(top)[:2] if folder != top),
+    }
+
+
+def _stamp(found: _Survey, file: Path, name: str) -> None:
+    if not is_placeholder(file):
+        with suppress(OSError):
+            found.stamps[printable(name)] = max(file.lstat().st_ctime_ns, real(file).lstat().st_ctime_ns)
+
+
+async def _config_of(top: Path) -> Config:
+    with suppress(EvexError):  # then the user's git cannot use that repository either
+        return await users_config((await asyncio.to_thread(git_dirs, top)).own)
+    return {}
+
+
+def _run_by_git(top: Path, config: Config) -> Iterator[Path]:
+    """The folder of hooks, and the files that the config takes in."""
+    if name := last(config, "core.hookspath"):
+        hooks = top / os.path.expanduser(name)
+        yield hooks.parent if hooks.name == "_" else hooks  # husky's own hooks run those in the folder above
+    included = (name for key, names in config.items() if re.fullmatch(r"include(if\..+)?\.path", key) for name in names)
+    yield from (git_dirs(top).common / os.path.expanduser(name) for name in included)
+
+
+def _with_link_targets(paths: Iterable[Path]) -> Iterator[Path]:
+    """A hook, or a file of settings, is often a link to one that is tracked."""
+    for path in paths:
+        yield path
+        for folder in (path, path / "hooks"):
+            with suppress(OSError):
+                yield from (entry for entry in folder.iterdir() if entry.is_symlink())
+
+
+def _hooks_in(git_dir: Path) -> list[Path]:
+    hooks = git_dir / "hooks"
+    return [hooks] if hooks.is_symlink() else [hook for hook in hooks.glob("*") if hook.suffix != ".sample"]
+
+
+async def _may_run_code(config: Path) -> bool:
+    try:
+        keys = await read_config_file(await asyncio.to_thread(real, config))
+        return not all(map(_HARMLESS_KEY.fullmatch, keys)) or (not keys and await asyncio.to_thread(config.exists))
+    except EvexError:
+        return False  # git cannot read it either
+
+
+def _has_content(path: Path, until: float) -> bool:
+    entries = [path] if path.is_symlink() or not path.is_dir() else path.rglob("*")
+    files = (entry for entry in entries if entry.is_symlink() or (entry.is_file() and entry.stat().st_size))
+    return any(file.lstat().st_ctime < until for file in files)
+
+
+def _named(paths: list[str]) -> list[str]:
+    shown = fitting_items(map(printable, paths), _NAMED_BYTES)
+    return shown + ([f"and {len(paths) - len(shown)} more"] if len(shown) < len(paths) else [])
