@@ -42,7 +42,6 @@ async def test_hooks_and_configs_are_protected_at_any_depth(bridge, clis, plain_
     write_files(shop, {".git/hooks/README": ""})
     (shop / ".git/hooks/pre-push").symlink_to("../../tools/hook")
     (shop / "door").symlink_to(".git/hooks")
-    write_files(clis.home, {".gemini/settings.json": '{"model": {"disableLoopDetection": true}}'})
     names = [
         *(
             ".git/hooks/pre-commit",

@@ -108,13 +108,19 @@ async def test_gemini_keeps_to_the_projects_ignore_files_and_rules(bridge, clis,
     searches = [{}, {"include_pattern": "*.env"}, {"pattern": "text of ("}]
     greps = [tool("grep_search", {"pattern": "text of [^b]", "dir_path": str(app)} | more) for more in searches]
     steps = [*reading("gemini", *paths, *ways), *greps, tool("list_directory", {"dir_path": str(app)})]
-    write_files(clis.home, {".gemini/settings.json": '{"model": {"disableLoopDetection": true}}'})
 
     prompt = f'See @{app}/.env and @.env:1, @data. @"{app}/data/a b.csv" @app/ @./ @app/link {script(*steps)}'
     result = await bridge("delegate_task", agent="gemini", prompt=prompt, cwd=cwd, wait_sec=200)
 
     assert (result["status"], read_of(clis, [*hidden, "open.key"])) == ("completed", ["open.key"]), result
     assert ("Directory listing" in clis.seen, "L1: text of open.key" in clis.seen) == (False, True)
+
+
+async def test_gemini_gets_no_tool_that_the_user_has_left_out(bridge, clis, project):
+    write_files(clis.home, {".gemini/settings.json": '{"tools": {"core": ["ReadFileTool", "glob"]}}'})
+    steps = [*reading("gemini", *plant(project, "own")), write(project / "new", "x")]
+    await run(bridge, "gemini", *steps, sandbox="workspace-write")
+    assert (read_of(clis, ["own"]), (project / "new").exists()) == (["own"], False)
 
 
 async def test_a_search_pattern_is_no_option(bridge, plain_project, tmp_path):

@@ -179,6 +179,11 @@ def test_two_children_serve_on_one_port_and_reach_only_what_the_project_grants(u
         hear(host)
         assert (outside.paths, "reaches localhost" in prompt_of(clis, "granted")) == (["/asked"], True)
 
+        if agent == "claude":
+            write(user.home, {".claude/settings.json": '{"sandbox": {"network": {"deniedDomains": ["localhost"]}}}'})
+            create(host, "denied", agent, fetch)
+            assert ("went-on" in hear(host)["denied"]["terminal_response"], outside.paths) == (True, ["/asked"])
+
 
 @BOTH
 def test_git_works_in_the_agents_shell_and_the_commit_is_fit_for_a_pull_request(user, clis, managers, agent):

@@ -48,6 +48,7 @@ class Clis:
             "model_providers": {"scripted": {**provider, "wire_api": "responses"}},
         }
         gemini = {
+            "model": {"disableLoopDetection": True},  # a scripted model may be refused many times in a row
             "security": {"auth": {"selectedType": "gemini-api-key"}},
             "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
             "privacy": {"usageStatisticsEnabled": False},

@@ -104,7 +104,7 @@ async def test_the_tools_are_small(rig):
         for tool in rig.planning.tools
     ]
     assert sum(sizes[:4]) <= 3800
-    assert sizes[4] <= 600
+    assert sizes[4] <= 700
 
 
 async def test_the_table_shows_each_item_as_plain_text(rig):

@@ -83,6 +83,20 @@ async def test_a_reviewer_names_just_the_branch_and_is_given_its_diff(place):
     assert "+# Sample" in await place.worktrees.diff(on_main, 5000)
 
 
+async def test_a_reviewers_diff_names_what_agents_may_not_read(place):
+    user = place.sample.origin
+    git(user, "checkout", "-b", "topic")
+    commit(user, {"data/customers.csv": "MARKER", "code": "shown"})
+    git(user, "checkout", "main")
+    write(user, {".geminiignore": "data/"})
+    reviewer = await place.prepare_by_path(branch="topic", read_only=True)
+
+    diff = await place.worktrees.diff(reviewer, 5000, for_agent=True)
+
+    assert ("MARKER" in diff, "+shown" in diff, "denied to agents: data/customers.csv" in diff) == (False, True, True)
+    assert "MARKER" in await place.worktrees.diff(reviewer, 5000)
+
+
 async def test_a_retry_keeps_its_base_when_the_user_has_moved_on(place):
     worktree = await place.prepare_by_path()
     later = commit(place.sample.origin, {"a": "1"})

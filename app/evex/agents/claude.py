@@ -172,7 +172,8 @@ class Claude(Cli):
             "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in sorted(hidden)]},
         }
         if environment:
-            sandbox["network"] = {"allowedDomains": allowed_hosts(environment.network), "allowLocalBinding": True}
+            hosts = {"allowedDomains": allowed_hosts(environment.network), "deniedDomains": kept.denied_hosts}
+            sandbox["network"] = {**hosts, "allowLocalBinding": True}
         return sandbox
 
     async def auth(self, program: Program) -> Auth:

@@ -31,6 +31,7 @@ _PROVIDER_VARIABLE = re.compile(
 _ELSEWHERE = re.compile(r"ANTHROPIC_BASE_URL|CLAUDE_CODE_USE_(BEDROCK|VERTEX|FOUNDRY|MANTLE)")
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _CLOUDS = {"AWS_": ("BEDROCK", "MANTLE"), "AZURE_": ("FOUNDRY",), "GOOGLE_": ("VERTEX",), "GCLOUD_": ("VERTEX",)}
+_HOST = re.compile(r"\*|(\*\.)?[\w.-]+(:\d+)?")
 _PATH_RULE = re.compile(r"(Read|Edit)\((?!//|~/)(\./|/)?(.+)\)")
 # People deny these to save tokens, and a build or a test must still read them.
 _AGAINST_BULK = re.compile(
@@ -53,7 +54,12 @@ class _Files(_Part):
     deny_write: list[str] = []
 
 
+class _Network(_Part):
+    denied_domains: list[str] = []
+
+
 class _Sandbox(_Part):
+    network: _Network = Field(default_factory=_Network)
     filesystem: _Files = Field(default_factory=_Files)
 
 
@@ -93,6 +99,7 @@ class Restrictions:
     ask: list[str] = field(default_factory=list)
     deny_read: list[Path] = field(default_factory=list)
     deny_write: list[Path] = field(default_factory=list)
+    denied_hosts: list[str] = field(default_factory=list)
     cwd: Path = Path("/")
 
     @cached_property
@@ -138,6 +145,7 @@ def restrictions(place: Place) -> Restrictions:
         found.ask += (each for rule in settings.permissions.ask for each in _from_anywhere(rule, base, cwd))
         found.deny_read += (base / os.path.expanduser(path) for path in settings.sandbox.filesystem.deny_read)
         found.deny_write += (base / os.path.expanduser(path) for path in settings.sandbox.filesystem.deny_write)
+        found.denied_hosts += filter(_HOST.fullmatch, settings.sandbox.network.denied_domains)
     # One that covers the project relies on an `allowRead`. Ours closes all that it does not open.
     found.deny_read = [path for path in found.deny_read if not cwd.is_relative_to(os.path.normpath(path))]
     return found

@@ -235,7 +235,8 @@ def _settings(
     names: list[str],
     servers: Mapping[str, Server],
 ) -> Json:
-    tools = {"core": TOOLS[job.sandbox], "discoveryCommand": "", "callCommand": "", "useRipgrep": False}
+    offered = [tool for tool in TOOLS[job.sandbox] if all(each.tools.offers(tool) for each in theirs)]
+    tools = {"core": offered, "discoveryCommand": "", "callCommand": "", "useRipgrep": False}
     settings: Json = {
         "hooksConfig": {"enabled": False},
         "tools": tools | {"exclude": [name for each in theirs for name in each.tools.exclude]},

@@ -16,6 +16,17 @@ from evex.core.model import Json
 from evex.system.files import real, temporary_folder
 from evex.system.git import Git, fields, git_dirs
 
+# Its settings also take these for its tools.
+_CLASS_NAMES = {
+    "read_file": "ReadFileTool",
+    "list_directory": "LSTool",
+    "glob": "GlobTool",
+    "grep_search": "GrepTool",
+    "write_file": "WriteFileTool",
+    "replace": "EditTool",
+    "run_shell_command": "ShellTool",
+}
+
 
 class _Part(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, defer_build=True)
@@ -33,7 +44,12 @@ class _Context(_Part):
 
 
 class _Tools(_Part):
+    core: list[str] | None = None
     exclude: list[str] = []
+
+    def offers(self, tool: str) -> bool:
+        """An entry may narrow a tool further, as `run_shell_command(git)` does, and then it is left out whole."""
+        return self.core is None or not {tool, _CLASS_NAMES[tool]}.isdisjoint(self.core)
 
 
 class _Named(_Part):
@@ -122,9 +138,11 @@ def _narrowed(rule: Json) -> Json:
 
 
 def _read(file: Path) -> GeminiSettings:
+    if not (text := text_of(file)):
+        return GeminiSettings()
     import json5  # the files may have comments; it is slow to import, and Gemini is off by default
 
     try:
-        return GeminiSettings.model_validate(json5.loads(text_of(file) or "{}"))
+        return GeminiSettings.model_validate(json5.loads(text))
     except (OSError, ValueError, RecursionError) as error:
         raise unreadable_config(file, describe_faults(error) if isinstance(error, ValidationError) else error) from None

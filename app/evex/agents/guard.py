@@ -84,7 +84,7 @@ async def guard(place: Place) -> Guard:
 
     def describe() -> Guard:
         known = sorted(_git_dirs_in(cwd, found))
-        own = cwd / ".git"  # a CLI may let its agent commit there
+        own = cwd if cwd in found.bare else cwd / ".git"  # a CLI may let its agent commit there
         wanted = [*found.configs, *found.bare, *(top / ".git" for top in found.checkouts), *known]
         if own.is_dir():
             wanted = [path for path in wanted if path != own] + [own / name for name in _IN_A_GIT_DIR]

@@ -73,12 +73,14 @@ def take_lock(settings: Settings, inherited: int | None, *, stdio: bool = False)
     return lock
 
 
-async def serve(settings: Settings, provider: dict[str, str], *, background: bool, stdio: bool) -> str | None:
+async def serve(
+    settings: Settings, *, background: bool = False, stdio: bool = False, provider: dict[str, str] | None = None
+) -> str | None:
     """Serve until it is time to end. Return the Python that should take over, if any.
 
     `provider` holds the variables of one that only the host which started this process names.
     """
-    token = os.environ.pop("EVEX_CAPABILITY", "").strip()
+    token, provider = os.environ.pop("EVEX_CAPABILITY", "").strip(), provider or {}
     _allow_open_files()
     service = Service(settings)
     if service.local:

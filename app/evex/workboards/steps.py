@@ -86,9 +86,10 @@ class Steps:
         assert item.submission
         if item.base and (commit := item.submission.commit):
             integration = self._integration(board)
-            diff = await integration.diff(item.base, commit, _MAX_DIFF_CHARS)
             written = {"path": integration.line.path.with_name(names.item_folder(board, item)), "base_sha": item.base}
-            place = await self._furnished(board, item, integration.line.model_copy(update=written), writes=False)
+            worktree = integration.line.model_copy(update=written)
+            diff = await integration.diff(item.base, commit, _MAX_DIFF_CHARS, worktree)
+            place = await self._furnished(board, item, worktree, writes=False)
         else:
             diff, place = "", await self._reading_place(board, item)
         reply = await self._turn(board, item, prompts.review_prompt(board, item, diff, place.briefing), place)

@@ -169,9 +169,9 @@ class Worktrees:
         except OSError as error:
             return f"{worktree.repository} could not be written: {error.strerror}"
 
-    async def diff(self, worktree: Worktree, max_chars: int) -> str:
+    async def diff(self, worktree: Worktree, max_chars: int, *, for_agent: bool = False) -> str:
         """What a writer has committed, or what a reader's commit changes since it left the default branch."""
-        return await commits.diff(worktree, max_chars, self._settings().allowed_roots)
+        return await commits.diff(worktree, max_chars, self._settings().allowed_roots, for_agent=for_agent)
 
     async def fingerprint(self, worktree: Worktree) -> str:
         """Changes whenever the head, the branch or any uncommitted content does."""

@@ -9,10 +9,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from evex.agents.denied import denied_by_any_agent
+from evex.agents.place import Place
 from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree, some_of
 from evex.system.files import real
-from evex.system.git import Git, complaint, last, lines, read_config, read_control_file, users_config
+from evex.system.git import Git, complaint, fields, last, lines, read_config, read_control_file, users_config
 from evex.worktrees.filters import filtered_files, without_raw_files
 from evex.worktrees.layout import admin_dir, damage, mirror_git, own_index, worktree_git
 from evex.worktrees.left_out import held_back
@@ -133,26 +135,43 @@ def _has_markers(text: str) -> bool:
     return all(re.search(f"(?m)^{marker}", text) for marker in ("<{7} ", r"={7}\r?$", ">{7} "))
 
 
-async def diff(worktree: Worktree, max_chars: int, roots: Sequence[Path]) -> str:
+async def diff(worktree: Worktree, max_chars: int, roots: Sequence[Path], *, for_agent: bool) -> str:
     mirror = mirror_git(worktree)
     old, new = worktree.base_sha, f"refs/heads/{worktree.branch}"
     span = (await fork_point(*await with_user_history(worktree, roots), old), old) if worktree.detached else (old, new)
     with suppress(EvexError):  # the diff then says what git cannot read
         if source := await source_of(worktree, roots):
             await complete_difference(source, mirror, span[0] or f"{old}^", span[1])
-    return await diff_between(mirror, *span, max_chars)
+    return await diff_between(mirror, *span, max_chars, worktree if for_agent else None)
 
 
-async def diff_between(mirror: Git, old: str | None, new: str, max_chars: int) -> str:
-    """Made without a worktree, whose `.gitattributes` could pass a file off as binary. No `old`: the last commit."""
+async def diff_between(mirror: Git, old: str | None, new: str, max_chars: int, readers: Worktree | None) -> str:
+    """Made without a worktree, whose `.gitattributes` could pass a file off as binary. No `old`: the last commit.
+
+    If an agent will read it, `readers` is that agent's worktree, whose rules may deny it some files.
+    """
     span = (old, new) if old else ("--root", "--no-commit-id", "--diff-merges=first-parent", new)
     options = ("-r", "--stat=160", "--patch", "--find-renames", "--no-ext-diff", "--no-textconv")
-    done = await mirror.run("diff-tree", *options, *span, "--", max_bytes=4 * max_chars + 4)
-    text = done.stdout.decode(errors="replace")
+    denied = await _denied(mirror, span, readers) if readers else []
+    others = (f":(exclude,literal){path}" for path in denied)
+    done = await mirror.run("diff-tree", *options, *span, "--", *others, max_bytes=4 * max_chars + 4)
+    text = f"[Changed too, and denied to agents: {some_of(denied)}]\n" if denied else ""
+    text += done.stdout.decode(errors="replace")
     if done.returncode and not done.truncated:
         return f"[git could not make the diff: {complaint(done)}]"
     note = "\n[The diff is cut here. Read the files themselves for the rest.]"
     return text if len(text) <= max_chars else text[: max(max_chars - len(note), 0)] + note
+
+
+async def _denied(mirror: Git, span: Sequence[str], worktree: Worktree) -> list[str]:
+    listed = await mirror.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", *span)
+    place = Place(worktree.start, worktree.path, Path(worktree.repository) if worktree.from_path else worktree.path)
+
+    def look() -> list[str]:
+        denies = denied_by_any_agent(place)
+        return [path for path in fields(os.fsdecode(listed.stdout)) if denies(place.top / path)]
+
+    return await asyncio.to_thread(look)
 
 
 async def with_user_history(worktree: Worktree, roots: Sequence[Path]) -> tuple[Git, Git]:

@@ -74,8 +74,8 @@ class Integration:
             marked += fields(await self._mirror("diff-tree", "-r", "-z", "--name-only", marker, tip, state.head))
         return list(map(printable, marked))
 
-    async def diff(self, base: str, commit: str, max_chars: int) -> str:
-        return await diff_between(self._mirror, base, commit, max_chars)
+    async def diff(self, base: str, commit: str, max_chars: int, readers: Worktree) -> str:
+        return await diff_between(self._mirror, base, commit, max_chars, readers)
 
     async def try_merge(self, commit: str, message: str, checks: Sequence[str]) -> Merge:
         """Merge `commit` into the branch's tip and run the checks on the result. The branch does not move."""

@@ -41,7 +41,7 @@ def command(
         from uvloop import run
 
     lock = take_lock(settings, lock, stdio=stdio)
-    if python := run(serve(settings, provider, background=background, stdio=stdio)):
+    if python := run(serve(settings, background=background, stdio=stdio, provider=provider)):
         if lock is not None:
             os.set_inheritable(lock, True)
         os.execv(python, serve_command(python, settings.file, lock, background))

@@ -72,7 +72,7 @@ class LocalChildren:
         if again and await self._sessions.store.turn_by_key(_owner(child), message.id):
             return await self._store(child.id, {message.id: message.as_text()})
         if message.kind == "MISSION" and child.role in ("reviewer", "qa"):  # not all have a shell in which to run git
-            message = message.with_fields(diff=await self._worktrees.diff(child.worktree, _DIFF_CHARS))
+            message = message.with_fields(diff=await self._worktrees.diff(child.worktree, _DIFF_CHARS, for_agent=True))
         return await self._begin_turn(child, await self._unread(child) | {message.id: message.as_text()})
 
     async def stop(self, child: Child, notice: Message) -> None:
