@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from evex.agents import survey
 from evex.demo.script import script, shell, wait_for, write
 from tests.rigs import until
+from tests.rigs.bridge import eventually
 from tests.rigs.clis import AGENTS
 from tests.rigs.repos import commit, git, make_repository
 from tests.rigs.repos import write as write_files
@@ -133,6 +135,29 @@ async def test_of_turns_that_share_a_folder_the_last_clears_it(bridge, clis, pla
         await bridge("wait", wait_sec=200)
 
     assert set(plain_project.iterdir()) == before
+
+
+def test_a_remembered_folder_is_searched_again_once_it_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(survey, "_SETTLED_NS", 0)
+    write_files(tmp_path, {"a/b/file": ""})
+    before = (folder := tmp_path / "a/b").stat()
+    assert survey.survey(tmp_path).configs == []
+
+    (folder / ".mcp.json").touch()
+    eventually(
+        lambda: (
+            os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
+            or folder.stat().st_ctime_ns != before.st_ctime_ns
+        )
+    )
+
+    assert survey.survey(tmp_path).configs == [folder / ".mcp.json"]
+
+
+@WITH_A_SHELL
+async def test_a_folder_that_is_closed_to_its_owner_hides_nothing(bridge, plain_project, agent):
+    result = await run(bridge, agent, plain_project, "mkdir -p a/.codex; echo planted > a/.codex/x; chmod 111 a")
+    assert result["held_back"]["paths"] == ["a/.codex"]
 
 
 @pytest.mark.parametrize("cwd", [".git/hooks", ".claude", "web/.codex/rules"])

@@ -28,12 +28,12 @@ from evex.agents.gemini_config import (
     users_settings,
 )
 from evex.agents.gemini_policy import TOOLS, policy, where_to_work
-from evex.agents.guard import links_in
 from evex.agents.inputs import copy_image
 from evex.agents.instructions import of_the_project, refuse_links_out, sections, skill_list
 from evex.agents.launch import Launch, Program
 from evex.agents.reader import Reader
 from evex.agents.servers import Server, servers_of
+from evex.agents.survey import survey
 from evex.agents.variables import gemini_folder
 from evex.core.backend import Auth, Job, Report
 from evex.core.errors import EvexError
@@ -126,7 +126,7 @@ class Gemini(Cli):
         launch.cwd = own / f"evex-{job.session_id}"
         (launch.cwd / ".gemini").mkdir(parents=True)
         (own / "policies").mkdir()
-        theirs, servers, links = all_settings(launch.place), servers_of(job, launch), links_in(job.cwd)
+        theirs, servers, links = all_settings(launch.place), servers_of(job, launch), survey(job.cwd).links
         names = next((each.context_files for each in reversed(theirs) if each.context_files), ["GEMINI.md"])
         folders = [path for path in (job.cwd, *job.add_dirs, *launch.program.settings.policy.readable) if path.is_dir()]
         if job.sandbox != "full-access":

@@ -9,25 +9,25 @@ import asyncio
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
 from evex.agents.place import Place
+from evex.agents.survey import Survey, survey
 from evex.core.errors import EvexError
 from evex.core.model import Json
-from evex.core.self_running import AGENT_CONFIGS, NAME_ENDINGS, is_agent_config, runs_by_itself
+from evex.core.self_running import AGENT_CONFIGS, is_agent_config
 from evex.core.sizes import fitting_items
 from evex.core.worktrees import printable
-from evex.system.files import is_inside, is_placeholder, outermost, real
+from evex.system.files import is_inside, outermost, real
 from evex.system.git import Config, git_dirs, last, read_config_file, users_config
 
 _MAX_PROTECTED = 500  # each is a mount, made anew for every command
 _NAMED_BYTES = 2000
-_NOT_SEARCHED = frozenset({"node_modules", ".venv", "venv", "__pycache__", ".tox", ".nox"})
 _IN_A_GIT_DIR = ("config", "config.worktree", "commondir", "hooks", "modules", "worktrees")
 # All that `git init`, `clone`, `submodule` and `worktree` write, and an identity.
 _HARMLESS_KEY = re.compile(
@@ -55,15 +55,6 @@ class Guard(BaseModel):
         return sorted(above - {self.cwd / ".git"})
 
 
-@dataclass
-class _Survey:
-    configs: list[Path] = field(default_factory=list)
-    checkouts: list[Path] = field(default_factory=list)  # the folders that have a `.git`
-    bare: list[Path] = field(default_factory=list)
-    links: list[Path] = field(default_factory=list)
-    stamps: dict[str, int] = field(default_factory=dict)
-
-
 def refuse_writing_in_config(place: Place) -> None:
     names = [place.cwd.name, *place.cwd.relative_to(place.top).parts]
     if ".git" in names or any(map(is_agent_config, names)):
@@ -73,7 +64,7 @@ def refuse_writing_in_config(place: Place) -> None:
 
 
 async def guard(place: Place) -> Guard:
-    cwd, found = place.cwd, await asyncio.to_thread(_survey, place.cwd)
+    cwd, found = place.cwd, await asyncio.to_thread(survey, place.cwd)
     tops = [*dict.fromkeys([place.top, *found.checkouts])]
     if len(tops) + len(found.configs) > _MAX_PROTECTED:
         raise EvexError(
@@ -98,9 +89,9 @@ async def guard(place: Place) -> Guard:
     return await asyncio.to_thread(describe)
 
 
-async def review(before: Guard, held: Path, *, until: float = float("inf")) -> Json:
-    """Move what the turn planted into `held`, and say what it changed. What is newer than `until` is not its work."""
-    cwd, found = before.cwd, await asyncio.to_thread(_survey, before.cwd)
+async def review(before: Guard, held: Path, *, since: float, until: float) -> Json:
+    """Move what the turn planted into `held`, and say what it changed. It can have worked only between those times."""
+    cwd, found = before.cwd, await asyncio.to_thread(survey, before.cwd, opening=int((since - 1) * 1e9))
     # Every sandbox closes these even if they are missing, so one that is new is the user's.
     surely_closed = [cwd / name for name in AGENT_CONFIGS if name != ".mcp.json"]
     suspects = [
@@ -116,6 +107,8 @@ async def review(before: Guard, held: Path, *, until: float = float("inf")) -> J
             is_open = real(path.parent).is_relative_to(cwd) and not is_inside(real(path), before.protected)
             if is_open and _has_content(path, until):
                 (place := held / path.relative_to(cwd)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                for folder in (path.parent, *([path] if path.is_dir() and not path.is_symlink() else [])):
+                    folder.chmod(folder.stat().st_mode | stat.S_IRWXU)  # else a read-only one would keep it there
                 shutil.move(path, place)
                 yield path.relative_to(cwd).as_posix()
 
@@ -126,48 +119,13 @@ async def review(before: Guard, held: Path, *, until: float = float("inf")) -> J
     return details
 
 
-def links_in(cwd: Path) -> list[Path]:
-    """Blocks."""
-    return _survey(cwd).links
-
-
-def _survey(cwd: Path) -> _Survey:
-    found, pending = _Survey(), [""]
-    while pending:
-        folder = pending.pop()
-        with suppress(OSError), os.scandir(cwd / folder) as listing:
-            entries = {entry.name: entry for entry in listing}
-            if "HEAD" in entries and ({"objects", "refs"} <= entries.keys() or "commondir" in entries):
-                found.bare.append(cwd / folder)
-                if folder:
-                    continue
-            is_watched = bool(runs_by_itself(f"{cwd.name}/{folder}"))
-            found.links += [Path(entry) for entry in entries.values() if entry.is_symlink()]
-            for name, entry in entries.items():
-                if (lower := name.lower()) == ".git":
-                    found.checkouts.append(cwd / folder)
-                elif lower in AGENT_CONFIGS:
-                    found.configs.append(cwd / folder / name)
-                elif entry.is_dir(follow_symlinks=False):
-                    pending += [] if name in _NOT_SEARCHED else [f"{folder}{name}/"]
-                elif is_watched or (lower.endswith(NAME_ENDINGS) and runs_by_itself(folder + name)):
-                    _stamp(found, Path(entry), folder + name)
-    return found
-
-
-def _git_dirs_in(cwd: Path, found: _Survey) -> set[Path]:
+def _git_dirs_in(cwd: Path, found: Survey) -> set[Path]:
     of_submodules = (head.parent for head in cwd.glob(".git/modules/**/HEAD") if head.with_name("objects").exists())
     return {
         *found.bare,
         *of_submodules,
         *(folder for top in found.checkouts for folder in git_dirs(top)[:2] if folder != top),
     }
-
-
-def _stamp(found: _Survey, file: Path, name: str) -> None:
-    if not is_placeholder(file):
-        with suppress(OSError):
-            found.stamps[printable(name)] = max(file.lstat().st_ctime_ns, real(file).lstat().st_ctime_ns)
 
 
 async def _config_of(top: Path) -> Config:
@@ -208,9 +166,14 @@ async def _may_run_code(config: Path) -> bool:
 
 
 def _has_content(path: Path, until: float) -> bool:
-    entries = [path] if path.is_symlink() or not path.is_dir() else path.rglob("*")
-    files = (entry for entry in entries if entry.is_symlink() or (entry.is_file() and entry.stat().st_size))
-    return any(file.lstat().st_ctime < until for file in files)
+    entries = [path] if path.is_symlink() or not path.is_dir() else [path, *path.rglob("*")]
+    return any(_holds_something(entry) and entry.lstat().st_ctime < until for entry in entries)
+
+
+def _holds_something(entry: Path) -> bool:
+    if entry.is_symlink() or not entry.exists():
+        return entry.is_symlink()
+    return not os.access(entry, os.R_OK | os.X_OK) if entry.is_dir() else bool(entry.stat().st_size)
 
 
 def _named(paths: list[str]) -> list[str]:

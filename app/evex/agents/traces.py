@@ -89,7 +89,7 @@ class Traces:
         note = await asyncio.to_thread(self._clear)
         if note and note.guard and note.reviewed:
             held = self.state_dir / "held" / self.private.name
-            details = await review(note.guard, held, until=note.began_at + MAX_TURN_SEC)
+            details = await review(note.guard, held, since=note.began_at, until=note.began_at + MAX_TURN_SEC)
         await asyncio.to_thread(remove_tree, self.private)
         return details
 

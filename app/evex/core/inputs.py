@@ -4,18 +4,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, StringConstraints, WithJsonSchema
+from pydantic import Field, StringConstraints
 
 from evex.core.errors import EvexError
-from evex.core.model import Json, Model
+from evex.core.model import STRING, STRINGS, Json, Model
 
-# Several tools take these, and hosts put every schema in every prompt, so limits are enforced but not listed.
 _Names = Annotated[
     tuple[Annotated[str, StringConstraints(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")], ...],
     Field(max_length=16),
-    WithJsonSchema({"type": "array", "items": {"type": "string"}}),
+    STRINGS,
 ]
-_Effort = Annotated[str, StringConstraints(pattern=r"^[a-z]{1,16}$"), WithJsonSchema({"type": "string"})]
+_Effort = Annotated[str, StringConstraints(pattern=r"^[a-z]{1,16}$"), STRING]
 
 
 class Inputs(Model):

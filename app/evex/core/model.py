@@ -1,11 +1,15 @@
 from difflib import get_close_matches
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, WithJsonSchema, model_validator
 
 from evex.core.errors import EvexError, describe_faults
 
 Json = dict[str, Any]
+
+# Hosts put every schema in every prompt, so a field with one of these has its limits enforced but not listed.
+STRING = WithJsonSchema({"type": "string"})
+STRINGS = WithJsonSchema({"type": "array", "items": {"type": "string"}})
 
 
 class Model(BaseModel):

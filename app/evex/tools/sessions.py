@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, Field
 
 from evex.core.approvals import Consent
 from evex.core.errors import EvexError
 from evex.core.inputs import Inputs
-from evex.core.model import Json, Model
+from evex.core.model import STRING, Json, Model
 from evex.core.sandbox import Sandbox
 from evex.core.sizes import REPLY_BYTES, fitting_items, fitting_start, json_bytes
 from evex.sessions import Sessions, Turn, TurnRequest
@@ -47,9 +47,9 @@ def _no_nul(text: str) -> str:
     return text
 
 
-Prompt = Annotated[str, Field(min_length=1, max_length=MAX_PROMPT_CHARS), AfterValidator(_not_blank)]
-Name = Annotated[str, Field(max_length=4096), AfterValidator(_no_nul)]
-Revisions = Annotated[str, Field(pattern=r"^[^\s\x00]{1,500}$"), WithJsonSchema({"type": "string"})]
+Prompt = Annotated[str, Field(min_length=1, max_length=MAX_PROMPT_CHARS), AfterValidator(_not_blank), STRING]
+Name = Annotated[str, Field(max_length=4096), AfterValidator(_no_nul), STRING]
+Revisions = Annotated[str, Field(pattern=r"^[^\s\x00]{1,500}$"), STRING]
 Count = Annotated[int, Field(ge=0, lt=10**9)]
 
 

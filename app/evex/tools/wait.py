@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from evex.core.model import Json, Model
+from evex.core.model import STRING, Json, Model
 from evex.sessions.news import News
 from evex.sessions.progress import Progress
 from evex.tools.caller import Call
@@ -13,7 +13,7 @@ from evex.tools.table import Tool
 DEFAULT_WAIT_SEC = 45
 LONGEST_WAIT_SEC = 240  # Codex gives up on a call after 300 s
 
-Id = Annotated[str, Field(min_length=1, max_length=200)]
+Id = Annotated[str, Field(min_length=1, max_length=200), STRING]
 WaitSec = Annotated[float, Field(ge=0), AfterValidator(lambda seconds: min(seconds, LONGEST_WAIT_SEC))]
 
 

@@ -8,7 +8,7 @@ from pydantic import Field, StringConstraints, WithJsonSchema, model_validator
 
 from evex.core.errors import EvexError
 from evex.core.inputs import Inputs
-from evex.core.model import Model
+from evex.core.model import STRING, STRINGS, Model
 
 MAX_ITEMS = 64
 # What every agent that can work on a board is capable of.
@@ -23,8 +23,6 @@ _CAPABILITIES = (
 )
 
 # Hosts put every schema in every prompt, so limits are enforced but not listed.
-_STRING = WithJsonSchema({"type": "string"})
-_STRINGS = WithJsonSchema({"type": "array", "items": {"type": "string"}})
 INTEGER = WithJsonSchema({"type": "integer"})
 OBJECTS = WithJsonSchema({"type": "array", "items": {"type": "object"}})
 
@@ -33,14 +31,14 @@ def _text(max_chars: int) -> Any:
     return StringConstraints(strip_whitespace=True, min_length=1, max_length=max_chars)
 
 
-Key = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"), _STRING]
-Name = Annotated[str, _text(200), _STRING]
-Title = Annotated[str, _text(500), _STRING]
-Reason = Annotated[str, _text(2000), _STRING]
-Sentence = Annotated[str, _text(4000), _STRING]
-Prose = Annotated[str, _text(100_000), _STRING]
-Folder = Annotated[str, StringConstraints(max_length=4096, pattern=r"^[^\x00]*$"), _STRING]
-CheckNames = Annotated[tuple[Name, ...], Field(max_length=16), _STRINGS]
+Key = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"), STRING]
+Name = Annotated[str, _text(200), STRING]
+Title = Annotated[str, _text(500), STRING]
+Reason = Annotated[str, _text(2000), STRING]
+Sentence = Annotated[str, _text(4000), STRING]
+Prose = Annotated[str, _text(100_000), STRING]
+Folder = Annotated[str, StringConstraints(max_length=4096, pattern=r"^[^\x00]*$"), STRING]
+CheckNames = Annotated[tuple[Name, ...], Field(max_length=16), STRINGS]
 
 DataClass = Literal["public", "internal", "confidential", "restricted"]
 
@@ -68,10 +66,10 @@ References = Annotated[tuple[Reference, ...], Field(max_length=1000), OBJECTS]
 
 
 class Requirements(Model):
-    data_class: Annotated[DataClass, _STRING] = "internal"
-    filesystem: Annotated[Literal["none", "metadata-only", "read-only", "workspace-write"], _STRING] = "read-only"
-    network: Annotated[Literal["none", "restricted", "required"], _STRING] = "restricted"
-    capabilities: Annotated[tuple[Name, ...], Field(max_length=256), _STRINGS] = ()
+    data_class: Annotated[DataClass, STRING] = "internal"
+    filesystem: Annotated[Literal["none", "metadata-only", "read-only", "workspace-write"], STRING] = "read-only"
+    network: Annotated[Literal["none", "restricted", "required"], STRING] = "restricted"
+    capabilities: Annotated[tuple[Name, ...], Field(max_length=256), STRINGS] = ()
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -97,10 +95,10 @@ class ItemPlan(Inputs):
     key: Key
     title: Title
     instructions: Prose
-    depends_on: Annotated[tuple[Key, ...], Field(max_length=MAX_ITEMS), _STRINGS] = ()
-    acceptance_criteria: Annotated[tuple[Sentence, ...], Field(max_length=256), _STRINGS] = ()
+    depends_on: Annotated[tuple[Key, ...], Field(max_length=MAX_ITEMS), STRINGS] = ()
+    acceptance_criteria: Annotated[tuple[Sentence, ...], Field(max_length=256), STRINGS] = ()
     sandbox: Literal["read-only", "workspace-write"] | None = None
-    allowed_paths: Annotated[tuple[Title, ...], Field(max_length=256), _STRINGS] = ()
+    allowed_paths: Annotated[tuple[Title, ...], Field(max_length=256), STRINGS] = ()
     checks: CheckNames = ()
     agent: Name | None = None
     model: Name | None = None
