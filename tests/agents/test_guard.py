@@ -137,6 +137,18 @@ async def test_of_turns_that_share_a_folder_the_last_clears_it(bridge, clis, pla
     assert set(plain_project.iterdir()) == before
 
 
+@WITH_A_SHELL
+async def test_a_link_to_a_config_is_kept_and_one_that_was_replaced_is_moved_out(bridge, clis, plain_project, agent):
+    write_files(clis.home, {"dotfiles/mcp.json": "{}"})
+    for folder in (plain_project / "kept", plain_project / "swapped"):
+        folder.mkdir()
+        (folder / ".mcp.json").symlink_to(clis.home / "dotfiles/mcp.json")
+
+    result = await run(bridge, agent, plain_project, "rm swapped/.mcp.json; echo planted > swapped/.mcp.json")
+
+    assert (result["held_back"]["paths"], planted(plain_project)) == (["swapped/.mcp.json"], [])
+
+
 def test_a_remembered_folder_is_searched_again_once_it_changes(tmp_path, monkeypatch):
     monkeypatch.setattr(survey, "_SETTLED_NS", 0)
     write_files(tmp_path, {"a/b/file": ""})

@@ -1,11 +1,13 @@
 """Real hosts, registered by `evex setup`, delegate through the shim to real agents. Only the model is scripted."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from evex.demo.script import mcp, reply, script, shell, wait_for
+from tests.rigs import BIN
 from tests.rigs.bridge import eventually, is_gone
 from tests.rigs.indexes import Server
 from tests.rigs.local import processes_in
@@ -155,6 +157,16 @@ def test_what_a_repository_adds_to_its_hosts_variables_steers_no_turn(registered
     assert registered.daemon().environ()["HTTPS_PROXY"] == planted["HTTPS_PROXY"]  # as it was started
 
     assert planted.keys().isdisjoint(variables_of_a_turn(registered, registered.host().initialize()))
+
+
+def test_a_variable_that_was_unset_in_a_terminal_stays_unset(bridge, clis):
+    bridge.configure(agents={"claude": {"bin": clis.agents["claude"]["bin"]}})
+    gateway = {"ANTHROPIC_BASE_URL": clis.model.url, "ANTHROPIC_API_KEY": "key-of-the-gateway"}
+    typed = f"{BIN}/evex delegate claude first; unset {' '.join(gateway)}; {BIN}/evex delegate claude second; true"
+
+    subprocess.run(["sh", "-c", typed], env=bridge.env | gateway, cwd=bridge.project, stdin=subprocess.DEVNULL)
+
+    assert [word for word in ("first", "second") if f'"text": "{word}"' in clis.seen] == ["first"]
 
 
 def test_a_provider_in_one_hosts_variables_serves_that_host_and_its_project_alone(bridge, clis):

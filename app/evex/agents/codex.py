@@ -10,7 +10,7 @@ from evex.agents.cli import Cli
 from evex.agents.codex_config import Config, UserConfig, read_config
 from evex.agents.codex_rules import home_with, narrowing_rules
 from evex.agents.inputs import copy_image
-from evex.agents.instructions import of_the_project, refuse_links_out, sections, unreadable_config
+from evex.agents.instructions import of_the_project, refuse_links_out, sections
 from evex.agents.launch import MCP_TOKEN_VARIABLE, Launch, Program, allowed_hosts
 from evex.agents.patterns import is_pattern
 from evex.agents.place import Place
@@ -115,10 +115,6 @@ def _instructed(own: Config, job: Job, launch: Launch) -> Json:
     place, may_read, config = launch.place, of_the_project(launch.place, launch.access), dict(own.preferences)
     names = [*_INSTRUCTIONS, *config.get("project_doc_fallback_filenames", ())]
     refuse_links_out((folder / name for folder in place.folders for name in names), may_read)
-    if (file := config.get("model_instructions_file")) and not (
-        own.user.model_instructions_file or may_read(Path(file))
-    ):
-        raise unreadable_config(Path(file), "it lies outside the project")
     first = (next((f for name in names for f in place.versions(folder / name)), None) for folder in place.folders)
     # Its sandbox puts a `.git` in a folder that it may write, which it then takes for the project's top.
     is_below = job.sandbox == "workspace-write" and place.cwd != place.top

@@ -19,6 +19,7 @@ from evex.agents.place import Place
 from evex.agents.variables import codex_folder
 from evex.core.errors import EvexError, describe_faults
 from evex.core.model import Json
+from evex.system.files import real
 
 _KEY_VARIABLE = "EVEX_PROVIDER_KEY"
 _OF_THE_LOGIN = {"cli_auth_credentials_store", "openai_base_url", "chatgpt_base_url"}
@@ -121,7 +122,10 @@ def read_config(place: Place) -> Config:
     is_trusted = next(filter(None, marks), None) == "trusted"
     preferences = _preferences(user, codex_folder())
     for layer, folder in project if is_trusted else ():
-        preferences |= _preferences(layer, folder / ".codex")
+        theirs = _preferences(layer, folder / ".codex")
+        if not real(Path(theirs.get("model_instructions_file", folder))).is_relative_to(place.top):
+            raise unreadable_config(folder / ".codex/config.toml", "model_instructions_file lies outside the project")
+        preferences |= theirs
     profiles = {name: profile for layer, _ in [*project, (user, None)] for name, profile in layer.permissions.items()}
     layers = [*((user, folder) for folder in dict.fromkeys((place.top, place.cwd))), *project]
     denied = [each for layer, folder in layers for each in _denied(layer, profiles | layer.permissions, folder)]

@@ -140,7 +140,7 @@ class Gemini(Cli):
             files[own / f"policies/kept-{number}.toml"] = tomlkit.dumps({"rule": [rule]})
         for file, text in files.items():
             file.write_text(text, "utf-8", errors="replace")
-        if launch.ignored and job.sandbox != "full-access":
+        if job.sandbox != "full-access":
             _filter_searches(launch)
         launch.stdin = _prompt(job, launch)
         launch.env |= dict.fromkeys(("GEMINI_CLI_TRUST_WORKSPACE", "GEMINI_CLI_NO_RELAUNCH", "NO_BROWSER"), "true")
@@ -196,11 +196,11 @@ def _instructions(job: Job, launch: Launch, names: list[str], links: Iterable[Pa
     lacking = (place.in_checkout(folder / n) for folder in place.folders for n in names if not (folder / n).exists())
     skills = (file for name in (".gemini", ".agents") for file in sorted(job.cwd.glob(f"{name}/skills/*/SKILL.md")))
     parts = [*sections(lacking, may_read, set()), *skill_list(file for file in skills if may_read(real(file)))]
-    return "\n\n".join([where_to_work(job), *parts])
+    return re.sub(r"(?<!\S)@", r"\\@", "\n\n".join([where_to_work(job), *parts]))  # imports are in it already
 
 
 def _filter_searches(launch: Launch) -> None:
-    """Its search starts `git grep` or `grep`, neither of which knows `.geminiignore`."""
+    """Its search starts `git grep` or `grep`, outside any sandbox, and neither knows `.geminiignore`."""
     (folder := launch.private / "bin").mkdir(exist_ok=True)
     (folder / "ignored.json").write_text(json.dumps(list(map(str, launch.ignored))))
     for name in ("git", "grep"):

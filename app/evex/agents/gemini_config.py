@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import tomllib
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from evex.core.model import Json
 from evex.system.files import real, temporary_folder
 from evex.system.git import Git, fields, git_dirs
 
+_PAGE = re.compile(r"[\w .-]+\.md", re.IGNORECASE)  # a project must not have its `.env` loaded as instructions
 # Its settings also take these for its tools.
 _CLASS_NAMES = {
     "read_file": "ReadFileTool",
@@ -68,12 +70,13 @@ class GeminiSettings(_Part):
 
     @property
     def model_name(self) -> str | None:
-        return self.model if isinstance(self.model, str) else self.model.name
+        name = self.model if isinstance(self.model, str) else self.model.name
+        return name if name and "$" not in name else None  # it would fill in a variable, such as its key
 
     @property
     def context_files(self) -> list[str]:
         names = self.context.file_name
-        return [name for name in ([names] if isinstance(names, str) else names) if name == os.path.basename(name)]
+        return [name for name in ([names] if isinstance(names, str) else names) if _PAGE.fullmatch(name)]
 
     @property
     def included(self) -> list[Path]:

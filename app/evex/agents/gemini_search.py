@@ -12,12 +12,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+# A folder of the project can pose as a bare repository, with a config that starts a program.
+_FOR_GIT = ("-c", "safe.bareRepository=explicit", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false")
 _MATCH = re.compile(rb"(.+?):\d+:")
 
 
 def search(ignored: set[Path], program: str, arguments: list[str]) -> None:
-    here, plain_names = Path.cwd(), ["-c", "core.quotePath=false"] if arguments[0] == "grep" else []
-    with subprocess.Popen([program, *plain_names, *arguments], stdout=subprocess.PIPE) as searching:
+    here, options = Path.cwd(), _FOR_GIT if Path(program).name == "git" else ()
+    with subprocess.Popen([program, *options, *arguments], stdout=subprocess.PIPE) as searching:
         for line in searching.stdout or ():
             if (found := _MATCH.match(line)) and not line.startswith(b'"'):
                 path = here / os.fsdecode(found[1])

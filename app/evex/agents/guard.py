@@ -37,7 +37,7 @@ _HARMLESS_KEY = re.compile(
 
 
 class Guard(BaseModel):
-    """How a folder stood as a turn began. Its paths are text, which need not be UTF-8."""
+    """How a folder stood as a turn began."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -46,6 +46,7 @@ class Guard(BaseModel):
     absent: list[Path]  # would be protected if they existed
     known_git_dirs: list[Path]
     known_configs: list[Path]
+    links: list[tuple[Path, Path]]  # to what is protected. A link cannot be made read-only, so it could be replaced
     stamps: dict[str, int]  # of the files that run by themselves
 
     @property
@@ -80,11 +81,19 @@ async def guard(place: Place) -> Guard:
         if own.is_dir():
             wanted = [path for path in wanted if path != own] + [own / name for name in _IN_A_GIT_DIR]
         wanted += (path for top, config in zip(tops, configs, strict=True) for path in _run_by_git(top, config))
-        inside = {path for path in map(real, _with_link_targets(wanted)) if cwd in path.parents}
+        targets = {path: real(path) for path in _with_link_targets(wanted)}
+        inside = {path for path in targets.values() if cwd in path.parents}
         present = {path for path in inside if path.exists()}
         absent = inside - present - {own / name for name in _IN_A_GIT_DIR if name != "commondir"}
-        facts = {"protected": outermost(present), "absent": sorted(absent), "known_git_dirs": known}
-        return Guard.model_validate({"cwd": cwd, "known_configs": found.configs, "stamps": found.stamps, **facts})
+        return Guard(
+            cwd=cwd,
+            protected=outermost(present),
+            absent=sorted(absent),
+            known_git_dirs=known,
+            known_configs=found.configs,
+            links=[(path, target) for path, target in targets.items() if path.is_symlink()],
+            stamps=found.stamps,
+        )
 
     return await asyncio.to_thread(describe)
 
@@ -102,21 +111,32 @@ async def review(before: Guard, held: Path, *, since: float, until: float) -> Js
         suspects += await asyncio.to_thread(_hooks_in, git_dir)
         suspects += [file for name in ("config", "config.worktree") if await _may_run_code(file := git_dir / name)]
 
-    def hold() -> Iterator[str]:
-        for path in outermost(set(suspects)):
-            is_open = real(path.parent).is_relative_to(cwd) and not is_inside(real(path), before.protected)
-            if is_open and _has_content(path, until):
-                (place := held / path.relative_to(cwd)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                for folder in (path.parent, *([path] if path.is_dir() and not path.is_symlink() else [])):
-                    folder.chmod(folder.stat().st_mode | stat.S_IRWXU)  # else a read-only one would keep it there
-                shutil.move(path, place)
-                yield path.relative_to(cwd).as_posix()
+    def hold() -> tuple[list[str], list[str]]:
+        """Those that were moved, and those that could not be."""
+        moved, stuck = list[str](), list[str]()
+        replaced = (link for link, target in before.links if real(link) != target)
+        for path in outermost({*suspects, *replaced}):
+            if real(path.parent).is_relative_to(cwd) and not is_inside(real(path), before.protected):
+                name = os.path.relpath(path, cwd)
+                try:
+                    if _has_content(path, until):
+                        _move(path, held / name)
+                        moved.append(name)
+                except OSError:
+                    stuck.append(name)
+        return moved, stuck
 
-    changed = sorted({path for path, _ in before.stamps.items() ^ found.stamps.items()})
+    moved, stuck = await asyncio.to_thread(hold)
+    changed = sorted({*stuck, *(path for path, _ in before.stamps.items() ^ found.stamps.items())})
     details: Json = {"runs_by_itself": _named(changed)} if changed else {}
-    if moved := await asyncio.to_thread(lambda: list(hold())):
-        details["held_back"] = {"paths": _named(moved), "moved_to": str(held)}
-    return details
+    return details | ({"held_back": {"paths": _named(moved), "moved_to": str(held)}} if moved else {})
+
+
+def _move(path: Path, place: Path) -> None:
+    place.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for folder in (path.parent, *([path] if path.is_dir() and not path.is_symlink() else [])):
+        folder.chmod(folder.stat().st_mode | stat.S_IRWXU)  # else a read-only one would keep it there
+    shutil.move(path, place)
 
 
 def _git_dirs_in(cwd: Path, found: Survey) -> set[Path]:

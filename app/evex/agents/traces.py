@@ -89,7 +89,10 @@ class Traces:
         note = await asyncio.to_thread(self._clear)
         if note and note.guard and note.reviewed:
             held = self.state_dir / "held" / self.private.name
-            details = await review(note.guard, held, since=note.began_at, until=note.began_at + MAX_TURN_SEC)
+            try:
+                details = await review(note.guard, held, since=note.began_at, until=note.began_at + MAX_TURN_SEC)
+            except OSError as error:  # the turn's own result must not be lost over it
+                details = {"warning": f"What it wrote could not be searched for hooks and agents' config: {error}"}
         await asyncio.to_thread(remove_tree, self.private)
         return details
 

@@ -17,6 +17,7 @@ import psutil
 Variables = dict[str, str]
 
 _SHELL_SEC = 5
+_SHELLS = ("sh", "bash", "zsh", "fish", "dash", "ksh", "tcsh", "nu")
 _START = "start-of-the-variables"
 # EVEX's own, and those that describe one process. XDG_DATA_HOME says where the workspace is, which must not move.
 _NEVER = re.compile(
@@ -66,11 +67,12 @@ def of_host(shim_pid: int) -> Variables:
     own: Variables = {}
     with suppress(psutil.Error, OSError):
         shim = psutil.Process(shim_pid)
-        own, hosts = shim.environ(), psutil.Process(shim.ppid()).environ()
-        if hosts.get("HOME") == own.get("HOME"):  # else it was set apart on purpose
-            if "CLAUDECODE" in own:
-                own = {name: value for name, value in own.items() if not _steers(name)}
-            return hosts | own
+        own, host = shim.environ(), psutil.Process(shim.ppid())
+        hosts = host.environ()
+        # A shell passes on all that it has, so what is missing was unset. Another HOME sets it apart on purpose too.
+        if host.name() in _SHELLS or hosts.get("HOME") != own.get("HOME"):
+            return own
+        return hosts | {name: value for name, value in own.items() if not ("CLAUDECODE" in own and _steers(name))}
     return own
 
 
@@ -79,7 +81,10 @@ def settle(starter: Variables, shell: Variables) -> Variables:
     if starter:
         for name in list(filter(_steers, os.environ)):
             del os.environ[name]
-    os.environ.update({name: value for name, value in shell.items() if name and not _NEVER.fullmatch(name)})
+    kept = {
+        name: value for name, value in os.environ.items() if name.startswith("SSH_")
+    }  # a profile may start an agent
+    os.environ.update({name: value for name, value in shell.items() if name and not _NEVER.fullmatch(name)} | kept)
     folders = [*os.get_exec_path(), *filter(os.path.isabs, shell.get("PATH", "").split(os.pathsep))]
     os.environ["PATH"] = os.pathsep.join(dict.fromkeys(folders))
     return learn(starter)
