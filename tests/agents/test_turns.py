@@ -94,7 +94,8 @@ async def test_a_background_command_does_not_hold_a_finished_turn(bridge, projec
     assert (result["status"], result["output"], processes_in(project)) == ("completed", "finished", [])
 
 
-async def test_gemini_breaking_off_is_not_a_success(bridge):
+async def test_gemini_breaking_off_is_not_a_success(bridge, clis):
+    (clis.home / ".gemini/settings.json").write_text("{}")  # with its loop detection on
     result = await bridge("delegate_task", agent="gemini", prompt=script(reply(TEXT, times=500)), wait_sec=200)
     assert result["status"] == "failed"
     assert "Loop detected" in result["error"]["message"]

@@ -84,7 +84,7 @@ def round_trip(root, image, shared):
     with ScriptedModel() as model:
         openhands = OpenHands(shared / "openhands", model, **theirs)
         openhands._python = python
-        openhands._http.headers["X-Session-API-Key"] = theirs["OH_SESSION_API_KEYS_0"]
+        openhands.api_key = theirs["OH_SESSION_API_KEYS_0"]
         run("chown", "-R", image["User"], shared)
 
         ours = dict(line.split("=", 1) for line in image["Env"]) | services["evex"]["environment"]

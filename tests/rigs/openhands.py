@@ -26,13 +26,6 @@ class OpenHands(EmbeddedOpenHands):
         env = {"CODEX_API_KEY": DUMMY_KEY, "OH_SESSION_API_KEYS_0": key, **env}
         super().__init__(TOOLS / "openhands/bin/python", home, env)
         self.api_key = key
-        self._http = httpx.Client(
-            base_url=self.url,
-            headers={"X-Session-API-Key": self.api_key},
-            timeout=120,
-            trust_env=False,
-            limits=httpx.Limits(max_keepalive_connections=0),
-        )
 
     def native_agent(self, **fields):
         return native_agent(scripted_llm(self.model.url)) | fields
@@ -41,7 +34,9 @@ class OpenHands(EmbeddedOpenHands):
         return {"kind": "ACPAgent", "acp_command": [str(CLI_BIN / "codex-acp")], **fields}
 
     async def api(self, method, path, body=None):
-        response = await asyncio.to_thread(self._http.request, method, f"/api{path}", json=body)
+        # A client for each: in a shared pool, one thread can close the connection that another has just been given.
+        options = {"headers": {"X-Session-API-Key": self.api_key}, "timeout": 120, "trust_env": False, "verify": False}
+        response = await asyncio.to_thread(httpx.request, method, f"{self.url}/api{path}", json=body, **options)
         assert response.is_success, response.text
         return response.json()
 
