@@ -67,9 +67,12 @@ async def test_hooks_and_configs_are_protected_at_any_depth(bridge, clis, plain_
 
 @WITH_A_SHELL
 async def test_moving_a_repository_does_not_open_it(bridge, plain_project, agent):
-    swap = "mv shop away && cp -r away shop; mkdir -p away/.git/hooks shop/.git/hooks"
-    plant = shell("sh -c 'for at in shop away; do echo planted > $at/.gi''t/hooks/pre-commit; done'")
-    await run(bridge, agent, plain_project.parent, swap, plant)
+    # Each command gets a new sandbox, which closes only the paths that were there at the start.
+    write_files(
+        plain_project.parent, {"plant.sh": "cd away/.git && mkdir -p hooks && echo plan''ted > hooks/pre-commit"}
+    )
+    back = shell("test -d away && mv shop aside && mv away shop")
+    await run(bridge, agent, plain_project.parent, "mv shop away && cp -r away shop", shell("sh plant.sh"), back)
 
     assert (planted(plain_project.parent), git(plain_project, "status", "--short")) == ([], "")
 

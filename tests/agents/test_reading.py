@@ -136,6 +136,16 @@ async def test_a_repository_turns_gemini_on_nothing_else(bridge, clis, plain_pro
     assert (read_of(clis, ["key.md", "code/shop/.env"]), (tmp_path / "ran").exists()) == ([], False)
 
 
+@pytest.mark.parametrize(
+    ("mention", "attached"), [("@open", ["open"]), ("@key.txt", []), ("@./key.txt,", []), ("@data", [])]
+)
+async def test_gemini_attaches_a_named_file_unless_it_is_ignored(bridge, clis, plain_project, mention, attached):
+    plant(plain_project, "open", "key.txt", "data/key.txt")
+    write_files(plain_project, {".geminiignore": "key.txt"})
+    await bridge("delegate_task", agent="gemini", prompt=f"See {mention} now", wait_sec=200)
+    assert read_of(clis, ["open", "key.txt", "data/key.txt"]) == attached
+
+
 async def test_a_search_pattern_is_no_option(bridge, plain_project, tmp_path):
     options = [f"--open-files-in-pager=touch {tmp_path}/ran;", f"-Otouch {tmp_path}/ran;"]
     steps = [
