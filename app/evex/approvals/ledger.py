@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from evex.core.errors import EvexError
-from evex.core.model import Model
+from evex.core.model import Model, read_stored
 from evex.system.database import Connection
 from evex.system.files import write_durably
 
@@ -75,7 +75,7 @@ class Ledger:
 
     def _sealed(self) -> Entry | None:
         try:
-            return Entry.model_validate_json(self._seal.read_bytes())
+            return read_stored(Entry, self._seal.read_bytes())
         except (OSError, ValueError):
             return None
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from evex.core.approvals import Approval
 from evex.core.errors import EvexError
+from evex.core.model import read_stored
 from evex.system.database import Connection
 from evex.system.events import Events
 
@@ -14,7 +15,7 @@ def select(db: Connection, condition: str, *values: object, newest_first: bool =
     query = f"SELECT id, record FROM approvals WHERE {condition} ORDER BY rowid {'DESC' if newest_first else ''}"
     for row in db.execute(query, values):
         try:
-            yield Approval.model_validate_json(row["record"])
+            yield read_stored(Approval, row["record"])
         except ValueError:
             raise EvexError(
                 "APPROVAL_CORRUPT", f"The record of approval {row['id']} is damaged. Restore the database."

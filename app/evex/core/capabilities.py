@@ -10,7 +10,7 @@ from uuid import UUID
 from itsdangerous import BadSignature, Signer, base64_decode, base64_encode
 
 from evex.core.errors import EvexError
-from evex.core.roles import CHILD_ACTIONS, HOOK_ACTION, MAIN_ACTIONS, Role
+from evex.core.roles import MAIN_ACTIONS, Role
 from evex.core.sizes import to_json
 
 PREFIX = "evx1_"
@@ -20,7 +20,16 @@ DEFAULT_TTL_SEC = 8 * 3600
 MAX_TTL_SEC = 24 * 3600
 
 # A token holds its actions as bits, in this order. Append only.
-_ACTIONS = (*sorted(MAIN_ACTIONS), *sorted(CHILD_ACTIONS), HOOK_ACTION)
+_ACTIONS = (
+    "cancel_mission",
+    "create_child",
+    "list_children",
+    "resume_mission",
+    "publish_navigation_links",
+    "request_user_decision",
+    "send_to_parent",
+    "completion_hook",
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,14 @@
 from difflib import get_close_matches
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, WithJsonSchema, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, WithJsonSchema, model_validator
 
 from evex.core.errors import EvexError, describe_faults
 
 Json = dict[str, Any]
+M = TypeVar("M", bound=BaseModel)
+
+_STORED = object()
 
 # Hosts put every schema in every prompt, so a field with one of these has its limits enforced but not listed.
 STRING = WithJsonSchema({"type": "string"})
@@ -19,8 +22,8 @@ class Model(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        if isinstance(data, dict):
+    def _refuse_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        if isinstance(data, dict) and info.context is not _STORED:
             known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in data:
                 if key not in known:
@@ -37,3 +40,8 @@ class Model(BaseModel):
             return cls.model_validate(data)
         except ValidationError as error:
             raise EvexError("INVALID_ARGUMENTS", f"{describe_faults(error)}. Correct this and call again.") from None
+
+
+def read_stored(kind: type[M], text: str | bytes) -> M:
+    """A record that EVEX wrote. A later release may have added keys, which must not hide it from this one."""
+    return kind.model_validate_json(text, extra="ignore", context=_STORED)

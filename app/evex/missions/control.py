@@ -10,7 +10,7 @@ from typing import TypeVar
 from itsdangerous import BadSignature
 
 from evex.core.capabilities import signer
-from evex.core.model import Model
+from evex.core.model import Model, read_stored
 from evex.system.files import write_durably
 from evex.system.locks import locked
 
@@ -47,7 +47,7 @@ class Control:
         if signed_name != os.fsencode(name):
             log.warning("ignored a file that no current key signed", extra={"file": name})
             return None
-        return kind.model_validate_json(content)
+        return read_stored(kind, content)
 
     def has(self, name: str) -> bool:
         return (self.root / name).exists()

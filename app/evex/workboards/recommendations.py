@@ -11,7 +11,7 @@ from pathlib import Path
 from evex.core.approvals import Ask, sha256
 from evex.core.errors import EvexError
 from evex.core.inputs import Inputs
-from evex.core.model import Json
+from evex.core.model import Json, read_stored
 from evex.core.recommendations import Question, Recommendation, Target, rank, read_recommendations
 from evex.core.sizes import fitting_items, to_json, well_formed
 from evex.sessions import Sessions, TurnRequest
@@ -107,7 +107,7 @@ class Recommendations:
             task.add_done_callback(lambda _: self._collecting.pop(row["id"]))
 
     async def _collect(self, row: sqlite3.Row) -> None:
-        question = Question.model_validate_json(row["request"])
+        question = read_stored(Question, row["request"])
         slots = asyncio.Semaphore(question.max_parallel)
 
         async def ask(target: Target) -> tuple[Json, list[Recommendation]]:

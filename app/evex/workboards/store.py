@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from evex.core.errors import EvexError, describe_faults
-from evex.core.model import Json
+from evex.core.model import Json, read_stored
 from evex.core.sizes import to_json
 from evex.core.workboards.board import SCHEMA_VERSION, Board
 from evex.core.workboards.states import BoardStatus
@@ -105,7 +105,7 @@ def _parse(row: sqlite3.Row) -> Board:
             f"The board {row['id']} was stored by a newer EVEX, and was left as it is. Upgrade EVEX.",
         )
     try:
-        board = Board.model_validate_json(row["document"])
+        board = read_stored(Board, row["document"])
         if not (why := board.contradiction()):
             return board
     except ValidationError as error:

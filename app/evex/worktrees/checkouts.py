@@ -13,6 +13,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from evex.core.errors import EvexError
+from evex.core.model import read_stored
 from evex.core.worktrees import Worktree, printable
 from evex.system.files import real, remove_tree, write_durably
 from evex.system.git import Git, lines, pointer, read_control_file
@@ -31,7 +32,7 @@ def recorded(path: Path) -> Worktree | None:
     """The worktree that EVEX made at this path, if it is one."""
     admin = pointer(path / ".git", "gitdir: ")
     try:
-        worktree = Worktree.model_validate_json((admin and read_control_file(admin / RECORD)) or "")
+        worktree = read_stored(Worktree, (admin and read_control_file(admin / RECORD)) or "")
     except ValidationError:
         return None
     ours = worktree.path == path and worktree.mirror.parent == path.parents[1] / "mirrors"

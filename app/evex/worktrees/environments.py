@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evex.core.errors import EvexError
-from evex.core.model import Model
+from evex.core.model import Model, read_stored
 from evex.core.sandbox import Environment, Overlay
 from evex.core.worktrees import SetupFailure, Worktree
 from evex.system import lfs
@@ -202,7 +202,7 @@ def _is_folder(layer: Layer | None, path: Path, top: Path) -> bool:
 
 def _read(top: Path) -> _Record:
     with suppress(ValueError):
-        return _Record.model_validate_json(read_control_file(support_dir(top) / _RECORD) or "")
+        return read_stored(_Record, read_control_file(support_dir(top) / _RECORD) or "")
     return _Record()
 
 

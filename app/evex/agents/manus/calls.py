@@ -1,6 +1,7 @@
 """Calls in the database. Their task ids go no further than this package and the session's native id."""
 
 from evex.core.manus.calls import Call
+from evex.core.model import read_stored
 from evex.system.database import Connection, Database
 
 
@@ -27,4 +28,4 @@ class Calls:
     async def _newest(self, session_id: str, condition: str, *values: object) -> Call | None:
         query = f"SELECT record FROM manus_calls WHERE session_id = ? AND {condition} ORDER BY turn DESC LIMIT 1"
         row = await self._database.read(lambda db: db.execute(query, (session_id, *values)).fetchone())
-        return Call.model_validate_json(row["record"]) if row else None
+        return read_stored(Call, row["record"]) if row else None

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from evex.core.backend import USAGE_FIELDS
 from evex.core.missions import Child
+from evex.core.model import read_stored
 from evex.core.ports import Sighting
 from evex.system.database import Connection
 
@@ -24,7 +25,7 @@ def add_child(db: Connection, child: Child) -> None:
 
 def child(db: Connection, child_id: str) -> Child | None:
     row = db.execute("SELECT record FROM children WHERE id = ?", (child_id,)).fetchone()
-    return Child.model_validate_json(row[0]) if row else None
+    return read_stored(Child, row[0]) if row else None
 
 
 def settled_turn(db: Connection, child_id: str) -> str | None:
@@ -62,7 +63,7 @@ def sightings(db: Connection, ids: Sequence[str] | None) -> list[Sighting]:
         FROM children CROSS JOIN turns ON owner = :prefix || children.id {among} GROUP BY children.id"""
     return [
         Sighting(
-            child=Child.model_validate_json(record),
+            child=read_stored(Child, record),
             status=status_of(status),
             settled=settled is not None,
             updated_at=time,

@@ -6,7 +6,7 @@ from itertools import count, takewhile
 from pydantic import ValidationError
 
 from evex.core.missions import Child
-from evex.core.model import Json
+from evex.core.model import Json, read_stored
 from evex.core.ports import Sighting
 from evex.core.wakes import SUSPENDED
 from evex.providers.openhands.log import usage_of
@@ -26,7 +26,7 @@ def child_in(conversation: Json) -> Child | None:
     tags = conversation.get("tags") or {}
     pieces = takewhile(bool, (tags.get(f"evex{number}", "") for number in count()))
     try:
-        child = Child.model_validate_json("".join(pieces))
+        child = read_stored(Child, "".join(pieces))
     except ValidationError:
         return None
     return child if child.id == conversation["id"] else None  # a fork copies its parent's tags
