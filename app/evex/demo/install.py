@@ -7,8 +7,9 @@ from pathlib import Path
 
 from evex.core.errors import EvexError
 
+# The server takes any SDK, and starts only with that of its own release.
 # With cryptography 51 the server rejects three cipher keys in four.
-PACKAGES = ("openhands-agent-server==1.58.2", "openhands-tools==1.58.2", "cryptography<51")
+PACKAGES = ("openhands-agent-server==1.58.2", "openhands-sdk==1.58.2", "openhands-tools==1.58.2", "cryptography<51")
 
 
 def install_openhands(cache: Path) -> Path:
