@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evex.core.errors import EvexError
+from evex.core.grants import Grant, Main, narrow
 from evex.core.messages import Message, read_message
-from evex.core.missions import Child, ChildRequest, Main, narrow
-from evex.core.wakes import Ending, Turn, owed_wake
+from evex.core.missions import Child, ChildRequest
 from evex.core.worktrees import Worktree, outside
 
-MAIN = Main(id=str(uuid4()), root_id=str(uuid4()), inbox="openhands")
+MAIN = Main(id=str(uuid4()), root_id=str(uuid4()), inbox="openhands", grant=Grant(agents={"a": "openhands"}))
 CHILD = Child(
     id=str(uuid4()),
     main_id=MAIN.id,
@@ -68,7 +68,7 @@ files = st.lists(st.sampled_from(["src", "lib", "a.py", "b.md"]), min_size=1, ma
 
 @given(st.lists(paths, min_size=1, max_size=2), st.lists(paths, max_size=2), st.lists(files, min_size=10))
 def test_a_deputy_cannot_grant_a_path_that_it_lacks(granted, asked, samples):
-    deputy = replace(MAIN, deputy=CHILD.model_copy(update={"allowed_paths": tuple(granted)}))
+    deputy = replace(MAIN.grant, paths=tuple(granted))
     try:
         given_on = narrow(request(allowed_paths=asked), deputy).mission.allowed_paths
     except EvexError:
@@ -81,16 +81,6 @@ def test_a_deputy_cannot_grant_a_path_that_it_lacks(granted, asked, samples):
 @pytest.mark.parametrize("repository", ["/home/me/code", "~/code"])
 def test_only_a_local_main_names_a_path(repository):
     by_path = request(checkout={"repository": repository})
-    assert narrow(by_path, replace(MAIN, is_local=True)) == by_path
+    assert narrow(by_path, replace(MAIN.grant, is_local=True)).mission == by_path.mission
     with pytest.raises(EvexError, match="REPOSITORY_DENIED"):
-        narrow(by_path, MAIN)
-
-
-@given(st.sampled_from(["finished", "error", "stuck", "paused", "canceled"]), st.builds(Turn))
-def test_a_main_is_left_unwoken_only_if_it_has_heard_or_will(status, turn):
-    wake = owed_wake(CHILD, Ending(key="1", status=status), turn)
-    if status == "finished":
-        heard_all = turn.reported and not turn.changed_after_result
-        assert (wake is None) == (heard_all or (turn.children_at_work and not turn.reported))
-    else:
-        assert (wake is None) == (status == "canceled")
+        narrow(by_path, MAIN.grant)

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.rigs.gateway import Gateway
+from tests.rigs.missions import World
 from tests.rigs.proxy import Proxy
 
 
@@ -26,4 +27,10 @@ def gateway(openhands, proxy, tmp_path_factory):
 def acp_gateway(openhands, gateway, tmp_path_factory):
     config = {"openhands": {"agent": openhands.acp_agent()}, "checks": gateway.config["checks"]}
     with Gateway(tmp_path_factory.mktemp("acp"), openhands, config) as running:
+        yield running
+
+
+@pytest.fixture
+async def world(tmp_path):
+    async with World(tmp_path) as running:
         yield running

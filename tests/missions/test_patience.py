@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 async def test_a_call_does_not_wait_out_a_long_setup_and_its_failure_still_reaches_the_main(tmp_path, monkeypatch):
-    monkeypatch.setattr(missions, "_MAIN_PATIENCE_SEC", 0.2)
+    monkeypatch.setattr(missions, "MAIN_PATIENCE_SEC", 0.2)
     project, agent, signals = make_repository(tmp_path / "project"), Echo(), tmp_path / "signals"
     signals.mkdir()
     setup = [["sh", "-c", f"until [ -e {signals}/go ]; do sleep 0.05; done; echo no-such-package; false"]]

@@ -59,16 +59,12 @@ async def test_under_the_workspace(serve, provider, disk):
                 create("second"),
                 report("refused"),
                 call_tool(client, main, "resume_mission", task_key="first", message_key="1", context={}),
-                call_tool(client, main, "cancel_mission", task_key="first"),
             ):
                 with pytest.raises(Refused, match="No space left"):
                     await refused
             host = {"Authorization": f"Bearer {HOST_TOKEN}"}
             issued = await client.post("/capabilities", json={"main_id": main_id}, headers=host)
-            revoked = await client.delete(f"/capabilities/{main_id}", headers=host)
-            assert [(one.status_code, one.json()["error"]["code"]) for one in (issued, revoked)] == [
-                (503, "STORAGE_FAILED")
-            ] * 2
+            assert (issued.status_code, issued.json()["error"]["code"]) == (503, "STORAGE_FAILED")
         del provider.deliver
         await report("refused")
         assert (await create("second"))["created"]
@@ -77,6 +73,22 @@ async def test_under_the_workspace(serve, provider, disk):
     assert git(work.parent, "show", "HEAD:work.txt") == "work"
     git(work.parent, "fsck", "--strict")
     assert list(disk.glob("control/**/.*")) == []
+
+
+async def test_a_child_that_has_filled_the_disk_is_canceled_and_its_main_revoked(serve, provider, disk):
+    sample, main = make_mirror(disk), main_capability_token(SECRET, main_id := str(uuid4()))
+    mission = {"immediate_task": "Do", "checkout": sample.checkout("work"), "allowed_mutations": ["edit"]}
+    async with serve(EVEX_WORKSPACE__ROOT=disk) as client:
+        created = await call_tool(client, main, "create_child", task_key="job", role="writer", mission=mission)
+        (disk / created["checkout_path"] / "work.txt").write_text("work")
+        with full(disk):
+            assert (await call_tool(client, main, "cancel_mission", task_key="job"))["status"] == "canceled"
+            assert provider.held[created["child_id"]][-1].kind == "CANCEL_MISSION"
+            revoked = await client.delete(f"/capabilities/{main_id}", headers={"Authorization": f"Bearer {HOST_TOKEN}"})
+            assert revoked.status_code == 204
+            with pytest.raises(Refused, match="CAPABILITY_REVOKED"):
+                await call_tool(client, main, "list_children")
+    assert (disk / created["checkout_path"] / "work.txt").read_text() == "work"
 
 
 async def test_under_the_state_folder(disk, tmp_path, caplog):

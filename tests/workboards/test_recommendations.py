@@ -57,7 +57,7 @@ async def test_opinions_are_gathered_in_parallel_then_merged_and_ranked(rig):
 async def test_a_failure_leaves_partial_results(rig):
     def act(turn):
         if turn.agent == "codex":
-            raise EvexError("AGENT_QUOTA", "No quota is left.")
+            raise EvexError("AGENT_QUOTA_EXHAUSTED", "No quota is left.")
         return reply(entry("Tidy")) if len(rig.turns) <= 2 else "I have no opinion."
 
     rig.act = act

@@ -87,7 +87,7 @@ async def test_a_gate_is_reported_while_other_work_goes_on(rig):
 async def test_budgets_end_in_a_decision_and_a_retry_goes_on_from_there(rig):
     def act(turn):
         if turn.key == "broken":
-            raise EvexError("AGENT_QUOTA", "No quota is left.")
+            raise EvexError("AGENT_QUOTA_EXHAUSTED", "No quota is left.")
         return {"garbled": "Looks fine to me!", "poor": REJECTED}[turn.key] if turn.step == "review" else None
 
     rig.act = act

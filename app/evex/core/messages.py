@@ -14,7 +14,9 @@ MAX_TEXT_CHARS = 20_000
 MAX_FACTS_BYTES = 50_000
 MAX_FACTS_DEPTH = 32
 
-Kind = Literal["MISSION", "CANCEL_MISSION", "RESUME_MISSION", "RESULT", "NEEDS_INPUT", "NAVIGATION", "RECOVERY_WAKE"]
+Kind = Literal[
+    "MISSION", "CANCEL_MISSION", "RESUME_MISSION", "RESULT", "NEEDS_INPUT", "NAVIGATION", "RECOVERY_WAKE", "ANSWERED"
+]
 ORDERS = frozenset({"MISSION", "RESUME_MISSION"})  # each begins a turn
 REPORTS = frozenset({"RESULT", "NEEDS_INPUT"})
 _ALWAYS_THERE = {"message_key", "child_id", "task_key", "message_id", "sent_at"}

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Protocol
 
 from evex.core.backend import Counts
+from evex.core.grants import Main
 from evex.core.messages import Message
-from evex.core.missions import Child, ChildRequest, Main
+from evex.core.missions import Child, ChildRequest
 from evex.core.model import Json
 from evex.core.wakes import Ending
 from evex.core.worktrees import CheckRunner
@@ -75,13 +76,13 @@ class Provider(Inbox, Protocol):
         """Create the Child and see it through any start-up, with no tools and no Mission."""
 
     async def send(self, child: Child, message: Message, *, again: bool) -> None:
-        """Begin a turn with a Mission or a resume."""
+        """Begin a turn with a Mission or a resume, or a deputy's turn with a message from one of its Children."""
 
     async def stop(self, child: Child, notice: Message) -> None:
         """End its turn for good."""
 
     async def observe(self, child: Child) -> Ending | None:
-        """None while the Child is at work; the listener then hears when that may have changed."""
+        """Begins no turn. None while the Child is at work; the listener then hears when that may have changed."""
 
     async def settle(self, child: Child, ending: Ending) -> None:
         """Record that the Main is owed nothing more for this ending."""

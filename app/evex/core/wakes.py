@@ -1,11 +1,12 @@
 """When a Main is owed a wake."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from evex.core.messages import MAX_TEXT_CHARS, Message
 from evex.core.missions import Child
 
-FAILED_TO_START = "failed_to_start"
+FAILED_TO_START, UNDELIVERABLE, DELETED = "failed_to_start", "undeliverable", "deleted"
 # A person can let the turn go on from these, so it is not over.
 SUSPENDED = frozenset({"paused", "waiting_for_confirmation"})
 
@@ -21,25 +22,11 @@ class Ending:
     settled: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class Turn:
-    """What else is known of that turn."""
-
-    reported: bool
-    changed_after_result: bool
-    children_at_work: bool
-
-
-def is_waiting_for_children(ending: Ending, turn: Turn) -> bool:
-    return ending.status == "finished" and turn.children_at_work and not turn.reported
-
-
-def owed_wake(child: Child, ending: Ending, turn: Turn) -> Message | None:
-    if ending.status == "canceled" or is_waiting_for_children(ending, turn):
+def owed_wake(child: Child, ending: Ending, *, reported: bool, changed_after_result: bool) -> Message | None:
+    has_told_all = ending.status == "finished" and reported and not changed_after_result
+    if has_told_all or ending.status == "canceled":
         return None
-    if ending.status == "finished" and turn.reported and not turn.changed_after_result:
-        return None
-    return wake_message(child, ending, changed_after_result=turn.changed_after_result)
+    return wake_message(child, ending, changed_after_result=changed_after_result)
 
 
 def wake_message(child: Child, ending: Ending, *, changed_after_result: bool = False) -> Message:
@@ -51,4 +38,17 @@ def wake_message(child: Child, ending: Ending, *, changed_after_result: bool = F
         truncated=len(ending.response) > MAX_TEXT_CHARS,
         error=ending.error and ending.error[:2000],
         changed_after_result=changed_after_result or None,
+    )
+
+
+def undeliverable_wake(refused: Message, kept_in: Path, cause: str) -> Message:
+    """It holds nothing of the message, since any part of that may be what was refused."""
+    error = f"Its {refused.kind} could not be delivered, and is kept in {kept_in}. {cause[:1000]}"
+    return Message(
+        kind="RECOVERY_WAKE",
+        child_id=refused.child_id,
+        task_key=refused.task_key,
+        message_key=f"wake:undelivered:{refused.id}",
+        sent_at=refused.sent_at,
+        fields={"status": UNDELIVERABLE, "terminal_response": "", "truncated": False, "error": error},
     )

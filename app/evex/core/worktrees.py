@@ -26,7 +26,7 @@ class Worktree(Model):
     mirror: Path
     repository: str  # `owner/name`, or the path of the user's checkout
     branch: str
-    base_sha: str
+    base_sha: str  # empty until the checkout has been made
     detached: bool = False
     edits_left_out: bool = False  # the user's checkout had uncommitted edits
     folder: str = ""  # where its agents start, from the top

@@ -98,7 +98,7 @@ async def _follow(stage: Stage, main_id: str, children: dict[str, Child]) -> Non
     shown: set[str] = set()
     while True:
         before = await stage.openhands.conversation(main_id) or {}
-        sightings = await stage.service.missions.accounts.sightings(main_id)
+        sightings, _ = await stage.service.missions.statuses.of_main(main_id)
         for sighting in sightings:
             child = children[sighting.child.id] = sighting.child
             if child.id not in statuses:

@@ -92,6 +92,9 @@ class Authority:
     async def is_canceled(self, child: Child) -> bool:
         return await asyncio.to_thread(self._control.has, f"{_CANCELED}/{child.id}")
 
+    async def require_uncanceled(self, child_id: str) -> None:
+        await asyncio.to_thread(self._require_uncanceled, child_id)
+
     async def canceled_ids(self) -> set[str]:
         return set(await asyncio.to_thread(self._control.names, _CANCELED))
 
@@ -99,22 +102,28 @@ class Authority:
         await self._extend(child.id, time.time() + self._settings().limits.child_capability_sec)
         await asyncio.to_thread(self._control.remove, f"{_CANCELED}/{child.id}")
 
-    def forget_expired(self) -> None:
-        """Delete the records that can no longer matter. Blocks."""
-        for folder in (_RENEWED, _REVOKED, _CANCELED):
-            for name in self._control.names(folder):
-                record = self._control.read(f"{folder}/{name}", _Until)
-                if record and record.time < time.time():
-                    with suppress(OSError):
-                        self._control.remove(f"{folder}/{name}")
+    async def forget(self, child: Child) -> None:
+        await asyncio.to_thread(self._control.remove, f"{_CANCELED}/{child.id}")
+
+    def tidy(self) -> None:
+        """Delete the records that can no longer matter. A cancel always does: its Mission may still wait. Blocks."""
+        for folder in (_REVOKED, _CANCELED):  # made ahead of need, since a full disk has no room for a folder
+            (self._control.root / folder).mkdir(parents=True, exist_ok=True)
+        now = time.time()
+        for name in (f"{_RENEWED}/{one}" for one in self._control.names(_RENEWED)):
+            if (renewal := self._control.read(name, _Until)) and renewal.time < now:
+                self._control.remove(name)
+        for name in (f"{_REVOKED}/{one}" for one in self._control.names(_REVOKED)):
+            with suppress(FileNotFoundError):
+                if self._control.changed_at(name) + self._lifetime_sec + MAX_TTL_SEC < now:  # as has every token
+                    self._control.remove(name)
 
     @property
     def _lifetime_sec(self) -> int:
         return self._settings().limits.max_capability_lifetime_sec
 
     async def _deny(self, name: str) -> None:
-        outlasts_every_token = _Until(time=time.time() + self._lifetime_sec + MAX_TTL_SEC)
-        await asyncio.to_thread(self._control.write, name, outlasts_every_token)
+        await asyncio.to_thread(self._control.mark, name)
         self._in_force = {}
 
     async def _extend(self, holder_id: str, until: float) -> None:
@@ -129,12 +138,16 @@ class Authority:
         if any(self._control.has(f"{_REVOKED}/{one}") for one in set(ids)):
             raise EvexError("CAPABILITY_REVOKED", "This Main's authority was revoked for good. Start a new Main.")
 
+    def _require_uncanceled(self, child_id: str) -> None:
+        if self._control.has(f"{_CANCELED}/{child_id}"):
+            raise EvexError("MISSION_CANCELED", "Your Main canceled this Mission. Stop, and wait to be resumed.")
+
     def _judge(self, capability: Capability, now: float) -> float:
         """When the capability expires, or a refusal if it is not in force."""
         c = capability
         self._require_unrevoked(c.root_id, c.main_id, c.holder_id)
-        if c.child_id and self._control.has(f"{_CANCELED}/{c.child_id}"):
-            raise EvexError("MISSION_CANCELED", "Your Main canceled this Mission. Stop, and wait to be resumed.")
+        if c.child_id:
+            self._require_uncanceled(c.child_id)
         expires_at = c.expires_at
         if now >= expires_at and (renewal := self._control.read(f"{_RENEWED}/{c.holder_id}", _Until)):
             expires_at = renewal.time

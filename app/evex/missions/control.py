@@ -11,7 +11,7 @@ from itsdangerous import BadSignature
 
 from evex.core.capabilities import signer
 from evex.core.model import Model, read_stored
-from evex.system.files import write_durably
+from evex.system.files import sync_folder, write_durably
 from evex.system.locks import locked
 
 log = logging.getLogger(__name__)
@@ -48,6 +48,20 @@ class Control:
             log.warning("ignored a file that no current key signed", extra={"file": name})
             return None
         return read_stored(kind, content)
+
+    def mark(self, name: str) -> None:
+        """For a fact that counts by the file's mere existence. Being empty, it can be made on a full disk."""
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(0o600)
+        sync_folder(path.parent)
+
+    def changed_at(self, name: str) -> float:
+        return (self.root / name).stat().st_mtime
+
+    def move(self, name: str, to: str) -> None:
+        (self.root / to).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / name).rename(self.root / to)
 
     def has(self, name: str) -> bool:
         return (self.root / name).exists()

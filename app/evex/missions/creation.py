@@ -1,100 +1,114 @@
-"""Accepts a Mission: all that is checked and made before any Provider is called."""
+"""Accepts a Mission. All that can take long, its checkout included, is left to the supervisor."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from evex.core.briefing import mission_message
 from evex.core.errors import EvexError
-from evex.core.missions import Child, ChildRequest, Main, child_id, narrow
+from evex.core.grants import Main
+from evex.core.missions import Child, ChildRequest, child_id
 from evex.core.ports import Provider
-from evex.core.roles import WRITING_ROLES
-from evex.missions.control import Control
-from evex.missions.roster import Roster
+from evex.core.worktrees import Worktree
+from evex.missions.questions import Questions
 from evex.missions.spool import Letter
-from evex.missions.supervisor import Supervisor
+from evex.missions.statuses import Statuses
+from evex.missions.task_keys import TaskKeys
 from evex.settings import CurrentSettings
 from evex.worktrees import Worktrees
 
-# The agent that a request means, and the name of the Provider that hosts it.
-ChooseAgent = Callable[[str | None, Main], tuple[str, str]]
 
-
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Creation:
+    """Its requests are narrowed already, and its caller holds the Main's lock."""
+
     settings: CurrentSettings
-    control: Control
     providers: Mapping[str, Provider]
-    choose_agent: ChooseAgent
+    inboxes: Collection[str]
     worktrees: Worktrees
-    roster: Roster
-    supervisor: Supervisor
+    keys: TaskKeys
+    statuses: Statuses
+    questions: Questions
 
-    async def find(self, main_id: str, task_key: str) -> Child | None:
-        wanted = child_id(main_id, task_key)
-        # Orders first: a Child is admitted before its Mission leaves them.
-        orders = await self.supervisor.orders.letters(wanted)
-        return orders[0].child if orders else await self.roster.get(main_id, wanted)
+    async def repeated(self, main: Main, request: ChildRequest, digest: str) -> Child | None:
+        """The Child that this very request has made, or a refusal if its key is not free for another."""
+        known = await self.keys.children(main, request.task_key)
+        for child in known:
+            if child.request_digest == digest and (child is known[0] or await self._is_in_use(child)):
+                return child
+        if known and not await self._may_reuse_key(main, known[0]):
+            raise EvexError(
+                "TASK_KEY_REUSED",
+                f"{request.task_key!r} already names a Child with a different Mission. "
+                "Use a new task_key, or resume_mission to give that Child more facts.",
+            )
+        return None
 
-    async def accept(self, main: Main, request: ChildRequest) -> tuple[Child, bool]:
-        """The Child, and whether it is new. Its Mission is stored; nothing has been asked of its Provider."""
-        request = narrow(request, main)
-        async with self.control.lock(f"create-{main.id}"):
-            if known := await self.find(main.id, request.task_key):
-                if known.request_digest != request.digest:
-                    raise EvexError(
-                        "TASK_KEY_REUSED",
-                        f"{request.task_key!r} already names a Child with a different Mission. "
-                        "Use a new task_key, or resume_mission to give that Child more facts.",
-                    )
-                return known, False
-            child = await self._prepare(main, request)
-            await self.supervisor.orders.put(Letter(child=child, message=mission_message(child, request.mission)))
-            return child, True
-
-    async def _prepare(self, main: Main, request: ChildRequest) -> Child:
-        mission, identity = request.mission, child_id(main.id, request.task_key)
-        agent, provider_name = self.choose_agent(request.agent, main)
-        provider = self.providers[provider_name]
-        provider.vet(request.model_copy(update={"agent": agent}), main)
-        if mission.checks and provider.check_runner is None:
+    async def mission_for(self, main: Main, request: ChildRequest, digest: str) -> Letter:
+        assert request.agent
+        if main.inbox not in self.inboxes:
+            raise EvexError(
+                "NO_INBOX", "A minted capability's Main lives in OpenHands, which is off. Set OPENHANDS_URL."
+            )
+        provider = self.providers[main.grant.agents[request.agent]]
+        provider.vet(request, main)
+        if request.mission.checks and provider.check_runner is None:
             await self.worktrees.require_sandbox()
         await self._require_room(main)
-        worktree = await self.worktrees.prepare(
-            f"child-{identity}",
+        identity = child_id(main.id, request.task_key)
+        if await self.keys.children(main, request.task_key):
+            identity = await self.keys.another_id(main.id, request.task_key, digest)
+        child = self._child(identity, main, request, digest)
+        return Letter(child=child, message=mission_message(child, request.mission), checkout=request.mission.checkout)
+
+    def _child(self, identity: str, main: Main, request: ChildRequest, digest: str) -> Child:
+        assert request.agent
+        mission, root = request.mission, self.settings().workspace_root
+        unmade = Worktree(
+            path=root / "delivery" / f"child-{identity}",
+            mirror=root / "mirrors",
             repository=mission.checkout.repository,
-            branch=mission.checkout.branch,
-            head_sha=mission.checkout.head_sha,
-            read_only=request.role not in WRITING_ROLES,
-            new_branch=_new_branch(request.task_key, identity),
-            include_edits=mission.checkout.include_edits,
-            checks=mission.checks,
+            branch=mission.checkout.branch or _new_branch(request.task_key, identity),
+            base_sha="",
         )
+        is_deputy = request.role == "deputy"
         return Child(
             id=identity,
             main_id=main.id,
             root_id=main.root_id,
             task_key=request.task_key,
             role=request.role,
-            agent=agent,
-            provider=provider_name,
+            agent=request.agent,
+            provider=main.grant.agents[request.agent],
             inbox=main.inbox,
-            request_digest=request.digest,
+            request_digest=digest,
             created_at=time.time(),
-            worktree=worktree,
+            worktree=unmade,
             model=request.model,
             **request.given_inputs,
             runtime_environment=bool(request.capabilities),
             allowed_paths=mission.allowed_paths,
             checks=mission.checks,
-            ceiling=main.ceiling,
-            main_is_local=main.is_local,
+            ceiling=main.grant.ceiling,
+            main_is_local=main.grant.is_local,
+            allowed_mutations=mission.allowed_mutations if is_deputy else (),
+            prohibitions=mission.prohibitions if is_deputy else (),
         )
+
+    async def _may_reuse_key(self, main: Main, holder: Child) -> bool:
+        if main.follower is None:
+            return False
+        return await main.hearer_of(holder.id) != "this host" or not await self._is_in_use(holder)
+
+    async def _is_in_use(self, child: Child) -> bool:
+        sighting = await self.statuses.of(child)
+        if sighting is None or sighting.status == "canceled":
+            return False
+        return not sighting.settled or await self.questions.is_open(child.id)
 
     async def _require_room(self, main: Main) -> None:
         limit = self.settings().limits.max_children_per_main
-        at_most = len(await self.roster.ids_of(main.id)) + len(await self.supervisor.orders.child_ids())
-        if at_most >= limit and len(await self.supervisor.accounts.at_work(main.id)) >= limit:
+        if await self.statuses.most_at_work() >= limit and len(await self.statuses.at_work(main.id, newest=0)) >= limit:
             raise EvexError(
                 "TOO_MANY_CHILDREN",
                 f"You have {limit} Children at work, which is the limit. Wait for one to end, or cancel one.",

@@ -1,30 +1,60 @@
-"""Furnishes a Child's checkout, and looks at it on its Main's behalf."""
+"""Makes and furnishes a Child's checkout, and looks at it on its Main's behalf."""
 
 import asyncio
 from collections.abc import Coroutine, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
+from evex.core.briefing import with_checkout
 from evex.core.commit_messages import commit_message
 from evex.core.errors import EvexError, Unavailable
 from evex.core.messages import Message
 from evex.core.missions import Child
+from evex.core.model import Json
 from evex.core.ports import Provider
+from evex.core.sizes import fitting_items
 from evex.core.wakes import FAILED_TO_START, SUSPENDED
 from evex.missions.authority import Authority
+from evex.missions.roster import Roster
 from evex.missions.spool import Letter
 from evex.worktrees import Worktrees
 
 T = TypeVar("T")
 
 _CANCEL_NOTICED_SEC = 0.2  # it may come through another replica
+_CHILDREN_BYTES = 10_000
 
 
 class Inspector:
-    def __init__(self, worktrees: Worktrees, providers: Mapping[str, Provider], authority: Authority) -> None:
+    def __init__(
+        self, worktrees: Worktrees, providers: Mapping[str, Provider], authority: Authority, roster: Roster
+    ) -> None:
+        self._roster = roster
         self._worktrees = worktrees
         self._providers = providers
         self._authority = authority
+
+    async def check_out(self, mission: Letter) -> Letter:
+        """The Mission with its worktree made."""
+        child, wanted = mission.child, mission.checkout
+        assert wanted
+        deputy = await self._roster.get(child.root_id, child.main_id) if child.has_deputy_as_main else None
+        worktree = await self._worktrees.prepare(
+            child.worktree.path.name,
+            repository=wanted.repository,
+            branch=wanted.branch,
+            head_sha=wanted.head_sha,
+            read_only=child.read_only,
+            new_branch=child.worktree.branch,
+            include_edits=wanted.include_edits,
+            checks=child.checks,
+            within=deputy.worktree if deputy else None,
+        )
+        made = {"child": child.model_copy(update={"worktree": worktree}), "checkout": None}
+        return mission.model_copy(update=made | {"message": with_checkout(mission.message, worktree)})
+
+    async def restore(self, child: Child) -> None:
+        await self._worktrees.restore(child.worktree)
 
     async def furnish(self, child: Child, order: Message) -> Message | None:
         """Install what the order's turn needs. Returns the order with what the Child has, or None after a cancel."""
@@ -45,7 +75,10 @@ class Inspector:
 
     async def secure(self, child: Child, summary: str) -> None:
         """Put a writer's work on its branch, and that branch in the user's repository."""
-        if not (child.read_only or await self._commit(child, summary)):
+        if child.read_only:
+            return
+        why_not = await self._commit(child, summary)
+        if why_not is None:
             await self._worktrees.publish(child.worktree)
 
     async def state(self, child: Child) -> str:
@@ -53,6 +86,8 @@ class Inspector:
 
     async def with_evidence(self, letter: Letter) -> Letter:
         child, message = letter.child, letter.message
+        if not child.worktree.base_sha:
+            return letter
         summary = message.fields.get("summary") or message.fields.get("terminal_response", "")
         not_committed = None if child.read_only else await self._commit(child, summary)
         state = await self.state(child) if message.kind == "RESULT" else None
@@ -72,7 +107,23 @@ class Inspector:
         message = message.with_fields(branch=child.worktree.branch, evidence=evidence.model_dump(mode="json"))
         if why := not_committed or not_published:
             message = message.with_fields(not_published=why)
+        if child.role == "deputy":
+            message = message.with_fields(**await self._work_below(child))
         return letter.model_copy(update={"message": message, "checkout_state": state})
+
+    async def _work_below(self, deputy: Child) -> Json:
+        """What a deputy's Children changed, as git has it and not as the deputy tells it."""
+        rows = []
+        for child in sorted(await self._roster.children_of(deputy.id), key=lambda one: one.created_at):
+            found = await self._worktrees.evidence(
+                child.worktree, read_only=child.read_only, allowed_paths=child.allowed_paths, checks=()
+            )
+            if not child.read_only or found.violations:
+                names = {"child_id": child.id, "task_key": child.task_key, "branch": child.worktree.branch}
+                wanted = {"base_sha", "head_sha", "changed_files", "dirty", "violations", "omitted"}
+                rows.append(names | found.model_dump(mode="json", include=wanted, exclude_defaults=True))
+        shown = fitting_items(rows, _CHILDREN_BYTES)
+        return {"children": shown} | ({"children_omitted": len(rows) - len(shown)} if shown != rows else {})
 
     async def _commit(self, child: Child, summary: str) -> str | None:
         """Returns why the work is not committed, if so."""

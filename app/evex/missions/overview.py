@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from evex.core.missions import Child
 from evex.core.model import Json
 from evex.core.ports import Inbox, Sighting
-from evex.missions.accounts import Accounts
+from evex.missions.statuses import Statuses
 
 _GIST_CHARS = 500
 
@@ -39,9 +39,10 @@ def concern_in(message: Json) -> Concern | None:
 
 
 class Overview:
-    def __init__(self, accounts: Accounts, inboxes: Mapping[str, Inbox]) -> None:
+    def __init__(self, statuses: Statuses, inboxes: Mapping[str, Inbox], faults: Mapping[str, str]) -> None:
         self.sightings: dict[str, Sighting] = {}
-        self._accounts = accounts
+        self._statuses = statuses
+        self._faults = faults
         self._inboxes = inboxes
         self._stale: dict[str, Child] | None = None  # None: all are
         self._cursors: dict[str, str] = {}  # how far each Main's messages have been read
@@ -57,7 +58,10 @@ class Overview:
 
     def concern(self, sighting: Sighting) -> Concern | None:
         """A concern lapses when its Child is resumed or canceled."""
-        return None if sighting.status in ("running", "queued", "canceled") else self._concerns.get(sighting.child.id)
+        if fault := self._faults.get(sighting.child.id):
+            return Concern(kind="failure", text=f"Its Main cannot be reached. {fault}", message_id="undelivered")
+        has_lapsed = sighting.status in ("running", "queued", "canceling", "canceled")
+        return None if has_lapsed else self._concerns.get(sighting.child.id)
 
     async def refresh(self) -> None:
         async with self._refreshing:
@@ -77,7 +81,8 @@ class Overview:
         return sorted([*down, *up], key=lambda message: message["sent_at"])
 
     async def _reload(self, stale: dict[str, Child] | None) -> None:
-        seen = {one.child.id: one for one in await self._accounts.look_at(None if stale is None else [*stale.values()])}
+        found = await (self._statuses.of_all() if stale is None else self._statuses.of_some([*stale.values()]))
+        seen = {one.child.id: one for one in found}
         changed = [one.child for one in seen.values() if stale or one != self.sightings.get(one.child.id)]
         for main_id, inbox in {child.main_id: child.inbox for child in changed if child.inbox in self._inboxes}.items():
             for message in await self._inboxes[inbox].history(main_id, after=self._cursors.get(main_id)):

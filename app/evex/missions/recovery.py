@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from uuid import uuid4
@@ -16,8 +16,10 @@ from evex.missions.authority import Authority
 from evex.missions.control import Control
 from evex.missions.courier import Courier
 from evex.missions.roster import Roster
+from evex.missions.spool import Spool
 from evex.missions.supervisor import Supervisor
 from evex.system.locks import try_lock, unlock
+from evex.system.signals import Signal
 from evex.system.tasks import Background
 from evex.system.workers import Workers
 
@@ -38,11 +40,13 @@ class Recovery:
     authority: Authority
     courier: Courier
     supervisor: Supervisor
-    on_rest: Callable[[None], None]
+    orders: Spool
+    outbox: Spool
 
     def __post_init__(self) -> None:
+        self.rested: Signal[None] = Signal()
         # One for each source, so that a Provider that is down holds up no other.
-        self.workers: Workers[Provider | None] = Workers(self._sweep, lambda source: self.on_rest(None))
+        self.workers: Workers[Provider | None] = Workers(self._sweep, lambda source: self.rested.send(None))
 
     def changed(self, child: Child) -> None:
         self.supervisor.changed(child)
@@ -80,7 +84,7 @@ class Recovery:
                 if await asyncio.to_thread(self._bury_dead_replicas, own_name):
                     self.lost_track()
                 if not tick % (_TIDY_EVERY_SEC // TAKEOVER_SEC):
-                    await asyncio.to_thread(self.authority.forget_expired)
+                    await asyncio.to_thread(self.authority.tidy)
             except OSError as error:
                 log.warning("cannot read control/", extra={"cause": error.strerror})
             await asyncio.sleep(TAKEOVER_SEC)
@@ -94,10 +98,11 @@ class Recovery:
 
     async def _sweep(self, provider: Provider | None) -> None:
         if provider is None:
-            for letter in await self.courier.outbox.all_letters():
+            for letter in await self.outbox.all_letters():
                 if self._is_ours(letter.child):
-                    self.courier.workers.kick(letter.child.id, letter.child)
-            owed = [letter.child for letter in await self.supervisor.orders.all_letters()]
+                    self.courier.look_at(letter.child)
+            owed = [letter.child for letter in await self.orders.all_letters()]
+            owed += await self.roster.with_open_turns()  # one that was deleted is in no Provider's survey
         else:
             owed = [
                 sighting.child

@@ -1,8 +1,10 @@
-"""Which Children have been admitted, and what they have reported in their current turn."""
+"""Which Children have been admitted, which have a turn open, and what they have reported in it."""
 
 import asyncio
 from pathlib import Path
 
+from evex.core.capabilities import Capability
+from evex.core.errors import EvexError
 from evex.core.missions import Child
 from evex.core.model import Model
 from evex.missions.control import Control
@@ -35,6 +37,11 @@ class Roster:
     async def get(self, main_id: str, child_id: str) -> Child | None:
         return self._admitted.get(child_id) or await asyncio.to_thread(self._load, main_id, child_id)
 
+    async def holder(self, capability: Capability) -> Child:
+        if child := await self.get(capability.main_id, capability.holder_id):
+            return child
+        raise EvexError("NOT_ADMITTED", "You have no Mission yet, so you may use no tool. Reply in plain text.")
+
     async def ids_of(self, main_id: str) -> list[str]:
         return await asyncio.to_thread(self._control.names, f"admitted/{main_id}")
 
@@ -50,21 +57,30 @@ class Roster:
     async def main_ids(self) -> list[str]:
         return await asyncio.to_thread(self._control.names, "admitted")
 
+    async def open_turn(self, child: Child) -> None:
+        """Noted here as well as by its Provider, which may lose the Child altogether."""
+        await asyncio.to_thread(self._control.mark, f"working/{child.main_id}.{child.id}")
+
+    async def close_turn(self, child: Child) -> None:
+        def remove() -> None:
+            self._control.remove(f"reported/{child.id}")
+            self._control.remove(f"working/{child.main_id}.{child.id}")
+
+        await asyncio.to_thread(remove)
+
+    async def has_open_turn(self, child: Child) -> bool:
+        return await asyncio.to_thread(self._control.has, f"working/{child.main_id}.{child.id}")
+
+    async def with_open_turns(self) -> list[Child]:
+        names = await asyncio.to_thread(self._control.names, "working")
+        ids = [name.partition(".") for name in names]
+        return [child for main_id, _, child_id in ids if (child := await self.get(main_id, child_id))]
+
     def note_report(self, child: Child, checkout_state: str | None) -> None:
         """Blocks. A Child cannot be tagged while it is inside its call, so this waits here for its turn to end."""
         name = f"reported/{child.id}"
         if checkout_state or not self._control.has(name):
             self._control.write(name, Report(checkout_state=checkout_state))
-
-    def note_question(self, child: Child) -> None:
-        """Blocks. It stays open until the Child is resumed."""
-        self._control.write(f"asking/{child.id}", Report())
-
-    async def forget_question(self, child: Child) -> None:
-        await asyncio.to_thread(self._control.remove, f"asking/{child.id}")
-
-    async def asking_ids(self) -> list[str]:
-        return await asyncio.to_thread(self._control.names, "asking")
 
     async def report(self, child: Child) -> Report | None:
         return await asyncio.to_thread(self._control.read, f"reported/{child.id}", Report)

@@ -2,95 +2,77 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from uuid import uuid4
 
 from evex.core.briefing import MISSION_KEY, cancel_message, resume_message
 from evex.core.capabilities import Capability
 from evex.core.errors import EvexError, Unavailable
+from evex.core.grants import Main, narrow
 from evex.core.messages import Kind, Message
-from evex.core.missions import Child, ChildRequest, Main
+from evex.core.missions import Child, ChildRequest
 from evex.core.model import Json
-from evex.core.ports import Access, Inbox, Provider
+from evex.core.ports import Access, Provider, Sighting
 from evex.core.sizes import fitting_items
 from evex.core.wakes import Ending, wake_message
 from evex.missions.authority import Authority
 from evex.missions.control import Control
 from evex.missions.courier import Courier
-from evex.missions.creation import ChooseAgent, Creation
-from evex.missions.inspector import Inspector
+from evex.missions.creation import Creation
+from evex.missions.mains import Mains
 from evex.missions.overview import Overview
+from evex.missions.questions import PERSON, Questions
 from evex.missions.recovery import Recovery
 from evex.missions.roster import Roster
-from evex.missions.spool import GONE, Letter
+from evex.missions.spool import GONE, Letter, Spool
+from evex.missions.statuses import Statuses
 from evex.missions.supervisor import Supervisor
-from evex.settings import CurrentSettings
+from evex.missions.task_keys import TaskKeys
 from evex.system.metrics import WAITING
-from evex.system.tasks import Background
+from evex.system.signals import Signal
 from evex.worktrees import Worktrees
 
-_MAIN_PATIENCE_SEC = 40  # the least patient hosts give a call a minute
+MAIN_PATIENCE_SEC = 40  # the least patient hosts give a call a minute
 _DRAIN_SEC = 5
 _LISTED = 100
 _EDITS_LEFT_OUT = "The repository has uncommitted edits. The Child starts without them, unless you pass include_edits."
+_HAS_ENDED = (
+    "This request made that Child earlier, and nothing runs now. resume_mission continues it; "
+    "for a fresh run, use a new task_key."
+)
+_ANOTHER_HOSTS = "Another host made the same request, and the Child reports to it. To watch, give wait its id."
+
+Outcome = Callable[[float], Awaitable[str]]
 
 
+@dataclass(kw_only=True)
 class Missions:
-    def __init__(
-        self,
-        *,
-        settings: CurrentSettings,
-        url: Callable[[], str],
-        control: Control,
-        authority: Authority,
-        worktrees: Worktrees,
-        providers: Mapping[str, Provider],
-        inboxes: Mapping[str, Inbox],
-        choose_agent: ChooseAgent,
-    ) -> None:
-        self._url = url
-        self._authority = authority
-        self._providers = providers
-        self._worktrees = worktrees
-        self._background = Background()
-        self.listeners: list[Callable[[Child | None], None]] = []  # told that this Child, or any, may have moved on
-        self.roster = roster = Roster(control)
-        inspector = Inspector(worktrees, providers, authority)
-        self._courier = courier = Courier(control, roster, inspector, inboxes, self._tell)
-        self._supervisor = supervisor = Supervisor(
-            settings=settings,
-            control=control,
-            providers=providers,
-            worktrees=worktrees,
-            roster=roster,
-            authority=authority,
-            inspector=inspector,
-            courier=courier,
-            on_rest=self._tell,
-        )
-        self._creation = Creation(
-            settings=settings,
-            control=control,
-            providers=providers,
-            choose_agent=choose_agent,
-            worktrees=worktrees,
-            roster=roster,
-            supervisor=supervisor,
-        )
-        self._recovery = Recovery(
-            control=control,
-            providers=providers,
-            inboxes=inboxes,
-            roster=roster,
-            authority=authority,
-            courier=courier,
-            supervisor=supervisor,
-            on_rest=self._tell,
-        )
-        self.accounts = supervisor.accounts
-        self.overview = Overview(supervisor.accounts, inboxes)
-        WAITING.set_function(lambda: len(courier.workers.subjects))
+    url: Callable[[], str]
+    control: Control
+    providers: Mapping[str, Provider]
+    worktrees: Worktrees
+    authority: Authority
+    roster: Roster
+    orders: Spool
+    mains: Mains
+    keys: TaskKeys
+    questions: Questions
+    statuses: Statuses
+    overview: Overview
+    creation: Creation
+    courier: Courier
+    supervisor: Supervisor
+    recovery: Recovery
+
+    def __post_init__(self) -> None:
+        self.changed: Signal[Child | None] = Signal()  # this Child, or any, may have moved on
+        self.changed.connect(self.overview.forget)
+        for rested in (self.courier.rested, self.supervisor.rested):
+            rested.connect(self.changed.send)
+        self.recovery.rested.connect(self.changed.send)
+        WAITING.set_function(lambda: len(self.courier.workers.subjects))
 
     @property
     def busy(self) -> bool:
@@ -98,157 +80,217 @@ class Missions:
 
     async def pending(self, main_id: str) -> set[str]:
         """The Children of a top Main from which this process expects more."""
-        if self._recovery.workers.subjects:  # it does not know of them all yet
-            with suppress(Unavailable):
-                return {child.id for child in await self.accounts.at_work(main_id)}
-        below = (child for child in self._in_hand() if child.root_id == main_id)
-        return {child.id if child.main_id == main_id else child.main_id for child in below}
+        known = []
+        if self.recovery.workers.subjects:  # it does not know of them all yet
+            known = await self.statuses.at_work(main_id, newest=0)
+        below = [child for child in [*known, *self._in_hand()] if child.root_id == main_id]
+        return {child.main_id if child.has_deputy_as_main else child.id for child in below}
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            for provider in self._providers.values():
-                await stack.enter_async_context(provider.watch(self._recovery, self._access))
-            await stack.enter_async_context(self._recovery.as_replica())
+            for provider in self.providers.values():
+                await stack.enter_async_context(provider.watch(self.recovery, self._access))
+            await stack.enter_async_context(self.recovery.as_replica())
             stack.push_async_callback(self._drain)
             yield
 
-    async def create_child(self, main: Main, request: ChildRequest) -> Json:
-        # A caller that goes away must not leave a checkout half made, or a stored Mission unstarted.
-        return await self._background.see_through(self._create_child(main, request))
+    async def create_child(self, main: Main, asked: ChildRequest) -> Json:
+        deadline = time.monotonic() + MAIN_PATIENCE_SEC
+        request = narrow(asked, main.grant)
+        digest = request.model_copy(update={"agent": asked.agent}).digest  # the default agent may change
+        with ExitStack() as call:
+            async with self.control.lock(f"create-{main.id}"):
+                known = await self.creation.repeated(main, request, digest)
+                if known:
+                    child, outcome = known, await self._join(call, main, known)
+                else:
+                    mission = await self.creation.mission_for(main, request, digest)
+                    await self._follow(main, mission.child)
+                    child, outcome = mission.child, await self._give(call, mission)
+            if outcome:
+                await outcome(max(deadline - time.monotonic(), 0))
+        if (sighting := await self.statuses.of(child)) is None:
+            raise EvexError("START_FAILED", f"{child.task_key!r} could not start. Call again to learn why.")
+        return await self._creation_reply(main, sighting, is_new=known is None)
 
-    async def cancel(self, main_id: str, task_key: str, key: str | None, reason: str | None) -> Json:
-        child = await self._own_child(main_id, task_key)
-        notice = cancel_message(child, key or uuid4().hex, reason)
-        if key and await self._was_sent(child, notice):
-            return {"child_id": child.id, "status": "duplicate"}
-        await self._authority.cancel(child)
-        stops = [self._order(child, notice)]
-        if child.role == "deputy":
-            below = await self.roster.children_of(child.id)
-            below += [order.child for order in await self._supervisor.orders.all_letters()]
-            for one in {one.id: one for one in below if one.main_id == child.id}.values():
-                await self._authority.cancel(one)
-                stops.append(self._order(one, cancel_message(one, notice.message_key, reason)))
-        status, *_ = await asyncio.gather(*stops)
-        return {"child_id": child.id, "status": {"queued": "canceling", GONE: "canceled"}.get(status, status)}
+    async def cancel(self, main: Main, name: str, key: str | None, reason: str | None) -> Json:
+        child = await self.keys.named(main, name)
+        is_anothers = await main.hearer_of(child.id) == "another host"
+        return await self._cancel(child, key, reason, by="another host" if is_anothers else None)
 
-    async def cancel_for_person(self, child: Child, reason: str) -> None:
-        """Its Main did not ask for this, and would otherwise wait for ever."""
-        if not await self._authority.is_canceled(child):
-            ending = Ending(key=uuid4().hex, status="canceled", error=reason)
-            await self._courier.accept(child, wake_message(child, ending))
-        await self.cancel(child.main_id, child.task_key, None, reason)
+    async def cancel_for_person(self, child: Child, reason: str | None = None) -> None:
+        await self._cancel(child, None, reason, by=PERSON)
 
-    async def resume(self, main_id: str, task_key: str, key: str, context: Json) -> Json:
-        child = await self._own_child(main_id, task_key)
+    async def resume(self, main: Main, name: str, key: str, context: Json) -> Json:
+        child = await self.keys.named(main, name)
         message = resume_message(child, key, context)
         if await self._was_sent(child, message):
             return {"child_id": child.id, "status": "duplicate"}
-        self._authority.require_renewable(child)
-        if not await asyncio.to_thread(child.worktree.path.is_dir):
-            raise EvexError("WORKTREE_GONE", f"The checkout of {task_key!r} was removed. Create a new Child.")
-        status = await self._order(child, message)
-        return {"child_id": child.id, "status": "resumed" if status == GONE else status}
+        narrow(child.as_request, main.grant)
+        return await self._resume(child, message, main)
 
-    async def can_write(self, main_id: str, task_key: str) -> bool:
-        """Whether that Child can, itself or through its own Children."""
-        child = await self._own_child(main_id, task_key)
-        return not child.read_only or (child.role == "deputy" and child.ceiling != "read-only")
+    async def resume_for_person(self, child: Child, key: str, context: Json) -> None:
+        await self.mains.require_in_force(child)
+        await self._resume(child, resume_message(child, key, context), None)
 
-    async def list_children(self, main_id: str) -> Json:
-        """A local Main lasts for years, so of its Children that have ended only the newest are looked at."""
-        in_hand, omitted = {child.id for child in self._in_hand()}, 0
-
-        def recent(children: list[Child]) -> list[Child]:
-            nonlocal omitted
-            children = sorted(children, key=lambda child: child.created_at)
-            kept = [child for child in children[:-_LISTED] if child.id in in_hand] + children[-_LISTED:]
-            omitted = len(children) - len(kept)
-            return kept
-
-        rows = [
-            {"child_id": one.child.id, "task_key": one.child.task_key, "role": one.child.role, "status": one.status}
-            for one in await self.accounts.sightings(main_id, chosen=recent)
-        ]
-        newest = fitting_items(reversed(rows))[::-1]
-        omitted += len(rows) - len(newest)
-        return {"children": newest} | ({"omitted": omitted} if omitted else {})
+    async def list_children(self, main: Main) -> Json:
+        """A local Main lasts for years, so of its Children that are at rest only the newest are looked at."""
+        sightings, omitted = await self.statuses.of_main(main.id, newest=_LISTED)
+        rows = fitting_items(map(self._row, reversed(sightings)))[::-1]
+        omitted += len(sightings) - len(rows)
+        return {"children": rows} | ({"omitted": omitted} if omitted else {})
 
     async def send_up(self, capability: Capability, kind: Kind, key: str, **fields: object) -> Json:
-        child = await self.holder(capability)
-        return {"message_key": key, "status": await self._courier.send(child, child.message(kind, key, **fields))}
+        child = await self.roster.holder(capability)
+        return {"message_key": key, "status": await self.courier.send(child, child.message(kind, key, **fields))}
 
     async def turn_is_ending(self, capability: Capability) -> None:
         if child := await self.roster.get(capability.main_id, capability.holder_id):
-            self._supervisor.changed(child)
+            self.supervisor.changed(child)
 
     def link(self, child: Child) -> str | None:
-        return self._providers[child.provider].link(child)
+        return self.providers[child.provider].link(child)
 
-    async def holder(self, capability: Capability) -> Child:
-        if child := await self.roster.get(capability.main_id, capability.holder_id):
-            return child
-        raise EvexError("NOT_ADMITTED", "You have no Mission yet, so you may use no tool. Reply in plain text.")
+    async def _join(self, call: ExitStack, main: Main, child: Child) -> Outcome | None:
+        """For a repeated request. There is something to wait for only if the Child has yet to start."""
+        if await main.hearer_of(child.id) == "no live host":
+            await self._follow(main, child)
+        outcome = call.enter_context(self.orders.expecting(child.message("MISSION", MISSION_KEY)))
+        if not any(order.message.kind == "MISSION" for order in await self.orders.letters(child.id)):
+            return None
+        self.supervisor.changed(child)
+        return outcome
 
-    async def _create_child(self, main: Main, request: ChildRequest) -> Json:
-        deadline = time.monotonic() + _MAIN_PATIENCE_SEC
-        child, created = await self._creation.accept(main, request)
-        self._tell(child)
-        orders, status = self._supervisor.orders, GONE
-        with orders.expecting(child.message("MISSION", MISSION_KEY)) as outcome:
-            if created or any(order.message.kind == "MISSION" for order in await orders.letters(child.id)):
-                self._supervisor.changed(child)
-                status = await outcome(max(deadline - time.monotonic(), 0))
-        if status == GONE and not await self.roster.get(main.id, child.id):
-            raise EvexError("START_FAILED", f"{child.task_key!r} could not start. Call again to learn why.")
-        status = "started" if status == GONE else status
-        result = {"child_id": child.id, "created": created, "status": status, "checkout_path": str(child.worktree.path)}
-        result["branch"] = child.worktree.branch
-        if link := self.link(child):
-            result["conversation_url"] = link
-        warnings = [_EDITS_LEFT_OUT] if child.worktree.edits_left_out else []
-        if warning := " ".join([*warnings, *child.worktree.warnings]):
-            result["warning"] = warning
-        if failure := await self._worktrees.failed_setup(child.worktree):
-            result["failed_setup"] = failure.model_dump()
-        return result
+    async def _creation_reply(self, main: Main, sighting: Sighting, *, is_new: bool) -> Json:
+        child, worktree = sighting.child, sighting.child.worktree
+        # A new Child that has ended already has started, and its message follows.
+        has_started = sighting.status != "queued" if is_new else sighting.status == "running"
+        warnings = [*([_EDITS_LEFT_OUT] if worktree.edits_left_out else []), *worktree.warnings]
+        failed_setup = await self.worktrees.failed_setup(worktree)
+        advice = None
+        if not is_new and sighting.settled:
+            advice = _HAS_ENDED
+        elif not is_new and await main.hearer_of(child.id) == "another host":
+            advice = _ANOTHER_HOSTS
+        optional = {
+            "conversation_url": self.link(child),
+            "warning": " ".join(warnings),
+            "failed_setup": failed_setup and failed_setup.model_dump(),
+            "next": advice,
+        }
+        return {
+            "child_id": child.id,
+            "created": is_new,
+            "status": "started" if has_started else sighting.status,
+            "checkout_path": str(worktree.path),
+            "branch": worktree.branch,
+            **{name: value for name, value in optional.items() if value},
+        }
 
-    async def _own_child(self, main_id: str, task_key: str) -> Child:
-        if child := await self._creation.find(main_id, task_key):
-            return child
-        raise EvexError("UNKNOWN_CHILD", f"You have no Child with the task_key {task_key!r}. See list_children.")
+    async def _cancel(self, child: Child, key: str | None, reason: str | None, *, by: str | None) -> Json:
+        """`by` is whoever does it in its Main's place. The Main would otherwise wait for ever."""
+        message, notice = cancel_message(child, key or uuid4().hex, reason), None
+        if key and await self._was_sent(child, message):
+            return {"child_id": child.id, "status": "duplicate"}
+        if by and not await self.authority.is_canceled(child):
+            why = f"Canceled by {by}. {reason or ''}".strip()
+            notice = wake_message(child, Ending(key=uuid4().hex, status="canceled", error=why))
+        with ExitStack() as call:
+            await self.authority.cancel(child)
+            outcomes = []
+            for one in await self._children_of(child) if child.role == "deputy" else []:
+                await self.authority.cancel(one)
+                below = Letter(child=one, message=cancel_message(one, message.message_key, reason))
+                outcomes.append(await self._give(call, below))
+            outcomes.append(await self._give(call, Letter(child=child, message=message, notice=notice)))
+            *_, status = await asyncio.gather(*map(_awaited, outcomes))
+        return {"child_id": child.id, "status": {"queued": "canceling", GONE: "canceled"}.get(status, status)}
+
+    async def _children_of(self, deputy: Child) -> list[Child]:
+        ordered = [order.child for order in await self.orders.all_letters() if order.child.main_id == deputy.id]
+        return list({child.id: child for child in [*ordered, *await self.roster.children_of(deputy.id)]}.values())
+
+    async def _resume(self, child: Child, message: Message, main: Main | None) -> Json:
+        """With no `main` it is a person who does it."""
+        self.authority.require_renewable(child)
+        if child.worktree.base_sha and not await asyncio.to_thread(child.worktree.path.is_dir):
+            raise EvexError("WORKTREE_GONE", f"The checkout of {child.task_key!r} was removed. Create a new Child.")
+        with ExitStack() as call:
+            async with self.control.lock(f"resume-{child.id}"):
+                notice = await self._claim_answer(child, message, main)
+                if main:
+                    await self._take_over(main, child)
+                outcome = await self._give(call, Letter(child=child, message=message, notice=notice))
+            status = await _awaited(outcome)
+        return {"child_id": child.id, "status": "resumed" if status == GONE else status}
+
+    async def _claim_answer(self, child: Child, resume: Message, main: Main | None) -> Message | None:
+        """Returns what the Main is to be told, if a person has answered in its place."""
+        if await self.questions.of(child.id) is None:
+            return None
+        follower = main.follower if main else None
+        has_unread = follower is not None and await follower.has_unread(child.id)
+        is_up_to_date = not has_unread and await self._is_at_rest(child)
+        by = follower.id if follower else main.id if main else PERSON
+        asked = await self.questions.claim(child, resume, by=by, is_up_to_date=is_up_to_date)
+        if asked is None or main:
+            return None
+        return child.message(
+            "ANSWERED", asked.message_id, question_id=asked.message_id, answer=resume.fields["context"]
+        )
+
+    async def _take_over(self, main: Main, child: Child) -> None:
+        if await main.hearer_of(child.id) == "another host" and not await self._is_at_rest(child):
+            raise EvexError(
+                "CHILD_IN_USE",
+                f"{child.task_key!r} is at work for another host, which waits for its result. "
+                "Give wait its id, and resume it when it has ended.",
+            )
+        await self._follow(main, child)
+
+    async def _follow(self, main: Main, child: Child) -> None:
+        if main.follower:
+            await main.follower.follow(child.id)
+
+    async def _is_at_rest(self, child: Child) -> bool:
+        sighting = await self.statuses.of(child)
+        return sighting is None or sighting.status not in ("queued", "running")
 
     async def _was_sent(self, child: Child, message: Message) -> bool:
         with suppress(Unavailable):  # the supervisor looks again before it sends
             admitted = await self.roster.get(child.main_id, child.id)
-            return bool(admitted) and await self._providers[child.provider].holds(child.id, message)
+            return bool(admitted) and await self.providers[child.provider].holds(child.id, message)
         return False
 
-    async def _order(self, child: Child, message: Message) -> str:
-        orders = self._supervisor.orders
-        with orders.expecting(message) as outcome:
-            try:
-                accepted = await orders.put(Letter(child=child, message=message))
-            finally:
-                self._supervisor.changed(child)
-            return await outcome(_MAIN_PATIENCE_SEC) if accepted else "duplicate"
+    async def _give(self, call: ExitStack, order: Letter) -> Outcome | None:
+        """Store an order. While the call lasts, a refusal is its answer and no wake. None for a repeated key."""
+        outcome = call.enter_context(self.orders.expecting(order.message))
+        try:
+            return outcome if await self.orders.put(order) else None
+        finally:
+            self.supervisor.changed(order.child)
+            self.changed.send(order.child)
+
+    def _row(self, sighting: Sighting) -> Json:
+        child = sighting.child
+        row = {"child_id": child.id, "task_key": child.task_key, "role": child.role, "status": sighting.status}
+        fault = self.courier.faults.get(child.id)
+        return row | ({"undelivered": fault} if fault else {})
 
     def _in_hand(self) -> list[Child]:
-        groups = (self._supervisor.at_work, self._supervisor.workers.subjects, self._courier.workers.subjects)
+        groups = (self.supervisor.at_work, self.supervisor.workers.subjects, self.courier.workers.subjects)
         return [child for group in groups for child in group.values()]
 
-    def _tell(self, child: Child | None) -> None:
-        self.overview.forget(child)
-        for listener in self.listeners:
-            listener(child)
-
     def _access(self, child: Child) -> Access:
-        token, hook_token = self._authority.child_tokens(child)
-        return Access(url=self._url(), token=token, hook_token=hook_token, gate=self.roster.gate(child))
+        token, hook_token = self.authority.child_tokens(child)
+        return Access(url=self.url(), token=token, hook_token=hook_token, gate=self.roster.gate(child))
 
     async def _drain(self) -> None:
         """Let what is under way finish. What cannot is stored, and the next replica takes it up."""
-        await self._recovery.workers.close()
-        await asyncio.gather(self._supervisor.workers.close(_DRAIN_SEC), self._courier.workers.close(_DRAIN_SEC))
-        await self._background.close()
+        await self.recovery.workers.close()
+        await asyncio.gather(self.supervisor.workers.close(_DRAIN_SEC), self.courier.workers.close(_DRAIN_SEC))
+
+
+async def _awaited(outcome: Outcome | None) -> str:
+    return await outcome(MAIN_PATIENCE_SEC) if outcome else "duplicate"

@@ -9,18 +9,21 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from evex.core.errors import EvexError
+from evex.core.errors import EvexError, Unavailable
 from evex.core.messages import Message
-from evex.core.missions import Child
+from evex.core.missions import Checkout, Child
 from evex.core.model import Model
+from evex.core.wakes import undeliverable_wake
 from evex.missions.control import Control
+from evex.missions.states import Order
 from evex.system.metrics import DELIVERY_SECONDS, MESSAGES
+from evex.system.process import despite_cancellation
 
 log = logging.getLogger(__name__)
 GONE = "gone"  # the outcome of a letter that another replica dealt with
 MAX_WAITING = 256
 _TRIED = ".tried"
-_NEVER_REFUSED = ("MISSION", "CANCEL_MISSION", "RECOVERY_WAKE")
+_NEVER_REFUSED = ("MISSION", "CANCEL_MISSION", "RECOVERY_WAKE", "ANSWERED")
 
 
 class Letter(Model):
@@ -29,6 +32,23 @@ class Letter(Model):
     accepted_at: float = Field(default_factory=time.time)
     checkout_state: str | None = None  # a fingerprint, taken with a RESULT's evidence
     tried: bool = Field(False, exclude=True)  # a post went out and may have arrived, or may still
+    checkout: Checkout | None = None  # of a Mission, until it has been made
+    notice: Message | None = None  # for the Child's Main, of an order that somebody else gave
+    begins_turn: bool = False  # of mail: the rest is only laid before the deputy
+    stands_in_for: str | None = None  # the id of a message that could not be delivered
+
+    @property
+    def is_mail(self) -> bool:
+        """From one of a deputy's Children to the deputy."""
+        return self.message.child_id != self.child.id
+
+    @property
+    def order(self) -> Order:
+        if self.is_mail:
+            return "mail"
+        if self.message.kind == "MISSION":
+            return "checkout" if self.checkout else "mission"
+        return "cancel" if self.message.kind == "CANCEL_MISSION" else "resume"
 
 
 @dataclass(eq=False)
@@ -45,19 +65,23 @@ class Spool:
         self._control = control
         self._name = name
         self._callers: dict[str, list[_Caller]] = {}  # by Child
+        self._unstored: dict[str, Letter] = {}  # cancels, which a full disk must not hold up
 
     async def put(self, letter: Letter) -> bool:
         """Store the letter so that it survives a crash. False if one with its key is already waiting."""
         try:
-            await asyncio.to_thread(self._store, letter)
+            # Whoever is told of it next must find it there, even if our caller has left.
+            await despite_cancellation(asyncio.ensure_future(asyncio.to_thread(self._store, letter)))
         except FileExistsError:
             return False
         except OSError as error:
-            raise EvexError(
-                "STORAGE_FAILED",
-                f"The message was not accepted, because it could not be stored: {error.strerror}. "
-                "Send it again once the workspace has room.",
-            ) from None
+            if letter.message.kind != "CANCEL_MISSION":
+                raise Unavailable(
+                    "STORAGE_FAILED",
+                    f"The message was not accepted, because it could not be stored: {error.strerror}. "
+                    "Send it again once the workspace has room.",
+                ) from None
+            self._unstored[self._file(letter)] = letter
         _note(letter.message, "accepted")
         return True
 
@@ -66,7 +90,8 @@ class Spool:
 
     async def letters(self, child_id: str) -> list[Letter]:
         """Oldest first."""
-        return await asyncio.to_thread(self._read, child_id)
+        unstored = [letter for letter in self._unstored.values() if letter.child.id == child_id]
+        return sorted([*await asyncio.to_thread(self._read, child_id), *unstored], key=lambda one: one.accepted_at)
 
     async def take_up(self, child_id: str) -> list[Letter]:
         """The letters, for the holder of the lock. A call that waits for one that is no longer there is told."""
@@ -81,25 +106,38 @@ class Spool:
         return await asyncio.to_thread(self._control.names, self._name)
 
     async def all_letters(self) -> list[Letter]:
-        return await asyncio.to_thread(
-            lambda: [letter for child_id in self._control.names(self._name) for letter in self._read(child_id)]
-        )
+        def read() -> list[Letter]:
+            return [letter for child_id in self._control.names(self._name) for letter in self._read(child_id)]
+
+        return sorted([*await asyncio.to_thread(read), *self._unstored.values()], key=lambda one: one.accepted_at)
 
     async def mark_tried(self, letter: Letter) -> None:
         await asyncio.to_thread((self._control.root / (self._file(letter) + _TRIED)).touch)
 
-    async def close(self, letter: Letter, outcome: str, first: Callable[[], None] = lambda: None) -> None:
-        """Delete the letter, after `first`, and tell its senders what became of it."""
+    async def close(self, letter: Letter, outcome: str | EvexError, first: Callable[[], None] = lambda: None) -> bool:
+        """Delete the letter, after `first`, and tell its senders what became of it. False if none was waiting."""
         await asyncio.to_thread(self._delete, letter, first)
-        if outcome not in ("duplicate", "dropped"):
+        self._unstored.pop(self._file(letter), None)
+        word = outcome if isinstance(outcome, str) else "dropped"
+        if word not in ("duplicate", "dropped"):
             DELIVERY_SECONDS.observe(time.time() - letter.accepted_at)
-        _note(letter.message, outcome)
-        self.answer(letter.message, outcome)
+        _note(letter.message, word)
+        return self.answer(letter.message, outcome)
+
+    async def set_aside(self, letter: Letter) -> None:
+        """Give up on the letter, and keep its file where its stand-in says."""
+        await self.close(letter, "dropped", first=lambda: self._control.move(self._file(letter), _aside(letter)))
+
+    def stand_in_for(self, letter: Letter, cause: str) -> Letter:
+        wake = undeliverable_wake(letter.message, self._control.root / _aside(letter), cause)
+        return Letter(child=letter.child, message=wake, stands_in_for=letter.message.id)
+
+    def is_expected(self, message: Message) -> bool:
+        return bool(self._waiting_for(message))
 
     def answer(self, message: Message, outcome: str | EvexError) -> bool:
         """Tell the calls that wait for this message. False if none does."""
-        callers = self._callers.get(message.child_id, ())
-        waiting = [caller for caller in callers if caller.message.id == message.id and not caller.outcome.done()]
+        waiting = self._waiting_for(message)
         for caller in waiting:
             caller.outcome.set_result(outcome)
         return bool(waiting)
@@ -125,12 +163,17 @@ class Spool:
             if not callers:
                 del self._callers[message.child_id]
 
+    def _waiting_for(self, message: Message) -> list[_Caller]:
+        callers = self._callers.get(message.child_id, ())
+        return [caller for caller in callers if caller.message.id == message.id and not caller.outcome.done()]
+
     def _file(self, letter: Letter) -> str:
         return f"{self._name}/{letter.child.id}/{letter.message.id}"
 
     def _store(self, letter: Letter) -> None:
         waiting = [name for name in self._control.names(f"{self._name}/{letter.child.id}") if not name.endswith(_TRIED)]
-        if len(waiting) >= MAX_WAITING and not (letter.message.kind in _NEVER_REFUSED or letter.message.id in waiting):
+        may_be_refused = not (letter.is_mail or letter.message.kind in _NEVER_REFUSED or letter.message.id in waiting)
+        if may_be_refused and len(waiting) >= MAX_WAITING:
             raise EvexError(
                 "TOO_MANY_MESSAGES",
                 f"The message was not accepted, because {MAX_WAITING} of yours still wait for their recipient. "
@@ -143,18 +186,21 @@ class Spool:
     def _read(self, child_id: str) -> list[Letter]:
         folder = f"{self._name}/{child_id}"
         names = set(self._control.names(folder))
-        letters = [
+        return [
             letter.model_copy(update={"tried": True}) if name + _TRIED in names else letter
             for name in names
             if not name.endswith(_TRIED) and (letter := self._control.read(f"{folder}/{name}", Letter))
         ]
-        return sorted(letters, key=lambda letter: letter.accepted_at)
 
     def _delete(self, letter: Letter, first: Callable[[], None]) -> None:
         first()
         self._control.remove(self._file(letter) + _TRIED)
         self._control.remove(self._file(letter))
         self._control.remove_if_empty(f"{self._name}/{letter.child.id}")
+
+
+def _aside(letter: Letter) -> str:
+    return f"undelivered/{letter.child.id}/{letter.message.id}"
 
 
 def _note(message: Message, outcome: str) -> None:

@@ -14,10 +14,11 @@ from evex.missions.service import Missions
 from evex.service.diagnostics import diagnostic_tools
 from evex.service.keys import open_control, openhands_client
 from evex.service.local import Local
-from evex.service.missions import Gateway
+from evex.service.missions import build_missions
 from evex.service.workboards import Planning
 from evex.settings import Settings
 from evex.tools.check_names import check_names
+from evex.tools.missions import child_tools, main_tools
 from evex.tools.table import ToolTable
 from evex.worktrees import Worktrees
 
@@ -49,7 +50,7 @@ class Service:
             provider = OpenHands(self._openhands, current)
         self.local = Local(current, backends) if settings.allowed_roots else None
         self.worktrees = Worktrees(current, self.local.sessions.agents.can_mount) if self.local else Worktrees(current)
-        gateway = Gateway(
+        self.missions = build_missions(
             current,
             url=lambda: self.url,
             control=self.control,
@@ -59,14 +60,22 @@ class Service:
             remote=provider,
             remote_inbox=inbox,
         )
-        self.missions = gateway.missions
+        mission_tools = [
+            *main_tools(
+                self.missions,
+                current,
+                self.local.sessions if self.local else None,
+                self.local.news if self.local else None,
+            ),
+            *child_tools(self.missions),
+        ]
         self.planning = Planning(current, self.local, self.worktrees) if self.local else None
         local_tools = [*self.local.tools, *diagnostic_tools(self.local, current)] if self.local else []
         local_tools += self.planning.tools if self.planning else []
         self._parts: list[Local | Planning | Missions] = [
             part for part in (self.local, self.planning, self.missions) if part
         ]
-        self.tools = ToolTable([*local_tools, *gateway.tools], current, partial(check_names, current, self.worktrees))
+        self.tools = ToolTable([*local_tools, *mission_tools], current, partial(check_names, current, self.worktrees))
 
     async def authenticate(self, token: str) -> Capability:
         """The capability that a bearer token holds, if it is in force now."""

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import aclosing
 from pathlib import Path
 
+from evex.missions.questions import Questions
 from evex.missions.roster import Roster
 from evex.missions.spool import Spool
 from evex.providers.local import records
@@ -24,7 +25,7 @@ async def unfinished_worktrees(settings: Settings) -> set[Path]:
             seen += await OpenHands(client, lambda: settings).survey()
     # An EVEX with another stateDir can give a Child the same id, and then the record bears its signature.
     ours = {child.id for main_id in await roster.main_ids() for child in await roster.children_of(main_id)}
-    settled = {sighting.child.id for sighting in seen if sighting.settled} - set(await roster.asking_ids())
+    settled = {sighting.child.id for sighting in seen if sighting.settled} - await Questions(control).open_ids()
     over = (settled | await authority.canceled_ids()) - (known - ours)
     owed = {child_id for name in ("orders", "outbox") for child_id in await Spool(control, name).child_ids()}
     unfinished = (known | {sighting.child.id for sighting in seen}) - over | owed

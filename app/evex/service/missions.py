@@ -1,134 +1,139 @@
 """The objects of Missions, on whichever Providers the settings turn on."""
 
-import asyncio
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
-from evex.core.errors import EvexError
-from evex.core.missions import ChildRequest, Main
+from evex.core.missions import HOST, LOCAL, OPENHANDS
 from evex.core.ports import Inbox, Provider
-from evex.core.sandbox import lowest
 from evex.missions.authority import Authority
 from evex.missions.control import Control
+from evex.missions.courier import Courier
+from evex.missions.creation import Creation
+from evex.missions.endings import TurnEndings
+from evex.missions.inspector import Inspector
+from evex.missions.launcher import Launcher
+from evex.missions.mains import Mains
+from evex.missions.overview import Overview
+from evex.missions.questions import Questions
+from evex.missions.recovery import Recovery
+from evex.missions.roster import Roster
 from evex.missions.service import Missions
+from evex.missions.spool import Spool
+from evex.missions.statuses import Statuses
+from evex.missions.supervisor import Supervisor
+from evex.missions.task_keys import TaskKeys
 from evex.providers.local.inbox import HostInbox
 from evex.providers.local.provider import LocalChildren
 from evex.service.local import Local
-from evex.sessions.places import default_cwd, named_inputs
-from evex.settings import CurrentSettings, Settings
-from evex.tools.caller import Caller, Host
-from evex.tools.check_names import hosts_checkout
-from evex.tools.missions import child_tools, main_tools
-from evex.tools.table import Tool
+from evex.settings import CurrentSettings
 from evex.worktrees import Worktrees
 
-# The names of Providers and Inboxes, as each Child's record keeps them.
-OPENHANDS, LOCAL, HOST = "openhands", "local", "host"
 
+def build_missions(
+    settings: CurrentSettings,
+    *,
+    url: Callable[[], str],
+    control: Control,
+    authority: Authority,
+    worktrees: Worktrees,
+    local: Local | None,
+    remote: Provider | None,
+    remote_inbox: Inbox | None,
+) -> Missions:
+    providers: dict[str, Provider] = {OPENHANDS: remote} if remote else {}
+    if local:
+        providers[LOCAL] = LocalChildren(settings, local.database, local.sessions, worktrees)
+    inboxes: dict[str, Inbox] = dict(providers)
+    if remote_inbox:
+        inboxes[OPENHANDS] = remote_inbox
+    if local:
+        inboxes[HOST] = HostInbox(local.database, local.events)
 
-class Gateway:
-    def __init__(
-        self,
-        settings: CurrentSettings,
-        *,
-        url: Callable[[], str],
-        control: Control,
-        authority: Authority,
-        worktrees: Worktrees,
-        local: Local | None,
-        remote: Provider | None,
-        remote_inbox: Inbox | None,
-    ) -> None:
-        self._settings = settings
-        self._local = local
-        self._providers: dict[str, Provider] = {OPENHANDS: remote} if remote else {}
-        inboxes: dict[str, Inbox] = {OPENHANDS: remote_inbox} if remote_inbox else {}
-        if local:
-            self._providers[LOCAL] = LocalChildren(settings, local.database, local.sessions, worktrees)
-            inboxes[HOST] = HostInbox(local.database, local.events)
-        self._inboxes = {**self._providers, **inboxes}
-        self.missions = Missions(
-            settings=settings,
-            url=url,
-            control=control,
-            authority=authority,
-            worktrees=worktrees,
-            providers=self._providers,
-            inboxes=self._inboxes,
-            choose_agent=self._choose_agent,
-        )
-        if local:
-            local.news.sources.append(self.missions.pending)
-            self.missions.listeners.append(lambda child: local.events.wake())
-        self.tools: list[Tool[Any]] = [
-            *main_tools(self.missions, self._main_of, self._follow, self._with_inputs),
-            *child_tools(self.missions),
-        ]
-
-    async def _main_of(self, caller: Caller) -> Main:
-        settings = self._settings()
-        if isinstance(caller, Host):
-            assert self._local
-            project = await self._local.news.project(caller)
-            checkout, is_default = await asyncio.to_thread(_default_of, settings, caller)
-            return Main(
-                id=project,
-                root_id=project,
-                inbox=HOST,
-                is_local=True,
-                ceiling=settings.policy.sandbox_ceiling,
-                repository=str(checkout),
-                is_default=is_default,
-            )
-        if caller.child_id is None:
-            return Main(
-                id=caller.main_id, root_id=caller.root_id, inbox=OPENHANDS, ceiling=settings.openhands.local_children
-            )
-        deputy = await self.missions.holder(caller)
-        # A deputy on OpenHands is an OpenHands Main, whoever created it.
-        is_local = deputy.main_is_local and deputy.provider == LOCAL
-        ceilings = [deputy.ceiling] if is_local else [deputy.ceiling, settings.openhands.local_children]
-        ceiling = lowest(*filter(None, ceilings)) if all(ceilings) else None
-        return Main(
-            id=deputy.id,
-            root_id=deputy.root_id,
-            inbox=deputy.provider,
-            is_local=is_local,
-            ceiling=ceiling,
-            deputy=deputy,
-            repository=deputy.worktree.project,
-        )
-
-    async def _follow(self, caller: Caller, child_id: str) -> None:
-        if self._local and isinstance(caller, Host):
-            await self._local.news.follow(caller, child_id)
-            await self._local.sessions.providers.choose(
-                await self._local.news.project(caller), caller.provider_variables
-            )
-
-    async def _with_inputs(self, caller: Caller, request: ChildRequest) -> ChildRequest:
-        if self._local and isinstance(caller, Host):
-            await self._local.sessions.checked_inputs(request := named_inputs(caller.cwd, request))
-        return request
-
-    def _choose_agent(self, agent: str | None, main: Main) -> tuple[str, str]:
-        if main.inbox not in self._inboxes:
-            raise EvexError(
-                "NO_INBOX", "A minted capability's Main lives in OpenHands, which is off. Set OPENHANDS_URL."
-            )
-        local = dict.fromkeys(self._local.sessions.agents.local, LOCAL) if self._local and main.ceiling else {}
-        remote = {OPENHANDS: OPENHANDS} if OPENHANDS in self._providers else {}
-        offered = local | remote if main.is_local else remote | local
-        agent = agent or (main.deputy.agent if main.deputy else next(iter(offered), None))
-        if agent not in offered:
-            raise EvexError(
-                "AGENT_UNAVAILABLE",
-                f"You cannot have a Child on {agent!r}. Choose among {list(offered)}, or have the user enable it: "
-                "agents.<name>.enabled, and for a Main in OpenHands also openhands.localChildren.",
-            )
-        return agent, offered[agent]
-
-
-def _default_of(settings: Settings, host: Host) -> tuple[Path, bool]:
-    return hosts_checkout(settings, host), default_cwd(settings, host.cwd) != host.cwd
+    roster, questions = Roster(control), Questions(control)
+    orders, outbox = Spool(control, "orders"), Spool(control, "outbox")
+    keys = TaskKeys(control=control, roster=roster, orders=orders)
+    mains = Mains(
+        settings=settings,
+        roster=roster,
+        providers=providers,
+        local_agents=lambda: local.sessions.agents.local if local else [],
+    )
+    statuses = Statuses(providers=providers, roster=roster, orders=orders, outbox=outbox, authority=authority)
+    inspector = Inspector(worktrees, providers, authority, roster)
+    courier = Courier(
+        control=control,
+        roster=roster,
+        questions=questions,
+        inspector=inspector,
+        inboxes=inboxes,
+        outbox=outbox,
+        orders=orders,
+    )
+    endings = TurnEndings(
+        providers=providers, roster=roster, orders=orders, courier=courier, inspector=inspector, statuses=statuses
+    )
+    launcher = Launcher(
+        settings=settings,
+        providers=providers,
+        roster=roster,
+        authority=authority,
+        mains=mains,
+        questions=questions,
+        orders=orders,
+        inspector=inspector,
+        courier=courier,
+        endings=endings,
+    )
+    supervisor = Supervisor(
+        control=control,
+        providers=providers,
+        roster=roster,
+        authority=authority,
+        orders=orders,
+        outbox=outbox,
+        inspector=inspector,
+        courier=courier,
+        endings=endings,
+        launcher=launcher,
+    )
+    creation = Creation(
+        settings=settings,
+        providers=providers,
+        inboxes=inboxes,
+        worktrees=worktrees,
+        keys=keys,
+        statuses=statuses,
+        questions=questions,
+    )
+    recovery = Recovery(
+        control=control,
+        providers=providers,
+        inboxes=inboxes,
+        roster=roster,
+        authority=authority,
+        courier=courier,
+        supervisor=supervisor,
+        orders=orders,
+        outbox=outbox,
+    )
+    missions = Missions(
+        url=url,
+        control=control,
+        providers=providers,
+        worktrees=worktrees,
+        authority=authority,
+        roster=roster,
+        orders=orders,
+        mains=mains,
+        keys=keys,
+        questions=questions,
+        statuses=statuses,
+        overview=Overview(statuses, inboxes, courier.faults),
+        creation=creation,
+        courier=courier,
+        supervisor=supervisor,
+        recovery=recovery,
+    )
+    if local:
+        local.news.sources.append(missions.pending)
+        missions.changed.connect(lambda child: local.events.wake())
+    return missions

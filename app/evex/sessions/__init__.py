@@ -3,21 +3,21 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from evex.agents import Agents
 from evex.agents.inputs import checked_inputs
 from evex.agents.traces import Traces
-from evex.core.errors import EvexError
+from evex.core.errors import EvexError, Unavailable
 from evex.core.inputs import Inputs
 from evex.core.sandbox import choose_sandbox, lowest
 from evex.sessions.places import checked_cwd, is_fallback
 from evex.sessions.progress import Progress
 from evex.sessions.providers import HostsProviders
 from evex.sessions.queue import Queue
-from evex.sessions.records import Draft, Session, Turn, TurnRequest
+from evex.sessions.records import Draft, Outcome, Session, Turn, TurnRequest
 from evex.sessions.runner import INTERRUPTED, Authorized, Runner
 from evex.sessions.store import Store
 from evex.settings import CurrentSettings
@@ -30,6 +30,7 @@ __all__ = ["Sessions", "Turn", "TurnRequest"]
 log = logging.getLogger(__name__)
 
 _CLOSE_SEC = 15
+_RETRY_SEC = 2
 
 
 class Sessions:
@@ -45,6 +46,7 @@ class Sessions:
         self._queue = Queue(lambda: settings().limits.max_concurrent_turns)
         self._runners: dict[tuple[str, int], Runner] = {}
         self._telling = 0
+        self._awaiting_owners: list[Turn] = []
         self._tasks = Background()
         self._starting = asyncio.Lock()
         self._open = False
@@ -52,6 +54,11 @@ class Sessions:
     @property
     def busy(self) -> bool:
         return bool(self._runners or self._telling or self._starting.locked())
+
+    @property
+    def under_way(self) -> int:
+        """How many turns have a slot, or have ended and are being told of."""
+        return len(self._runners) - self._queue.waiting + self._telling
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -78,6 +85,36 @@ class Sessions:
         # A caller who leaves half-way must not leave a stored turn that nothing runs.
         return await self._tasks.see_through(start_once())
 
+    async def run(self, request: TurnRequest, *, max_reply_chars: int, stops_with_caller: bool) -> Outcome:
+        """Run an owner's turn to its end. It waits for room, and out any fault that passes. A refusal is raised."""
+        while True:
+            starting = asyncio.ensure_future(self.start(request))
+            try:
+                turn = await self.ended(await asyncio.shield(starting))
+            except Unavailable:
+                await asyncio.sleep(_RETRY_SEC)
+            except asyncio.CancelledError:
+                with suppress(EvexError):
+                    session_id = (await starting).session_id
+                    if stops_with_caller:
+                        await self.cancel(session_id)
+                raise
+            else:
+                return await self.outcome(turn, max_reply_chars, from_end=True)
+
+    async def outcome(self, turn: Turn, max_reply_chars: int, *, from_end: bool = False) -> Outcome:
+        start = max(turn.output_chars - max_reply_chars, 0) if from_end else 0
+        return Outcome(turn, await self.store.text(turn, "output", offset=start, max_chars=max_reply_chars))
+
+    async def requeue(self, equip: Callable[[TurnRequest], Awaitable[TurnRequest]]) -> None:
+        """Queue the Children's turns that the last daemon had not begun. `equip` adds what is never stored."""
+        turns, self._awaiting_owners = self._awaiting_owners, []
+        for turn in turns:
+            try:
+                self._run(turn, await equip(await self._request_of(turn)))
+            except (EvexError, OSError):
+                await self.store.end(turn, "interrupted", INTERRUPTED)
+
     async def ended(self, turn: Turn) -> Turn:
         if runner := self._runners.get(turn.id):
             await runner.over.wait()
@@ -92,6 +129,9 @@ class Sessions:
         for runner in runners:
             await runner.over.wait()
         return [runner.turn for runner in runners]
+
+    def waiting_owners(self) -> set[str | None]:
+        return {runner.turn.owner for runner in self._runners.values() if not runner.ticket.admitted.is_set()}
 
     async def session_of(self, owner: str | None, session_id: str) -> Session:
         """The session, if this owner may act on it. Hosts are no owner."""
@@ -149,9 +189,13 @@ class Sessions:
     async def _start(self, request: TurnRequest) -> Turn:
         settings = self._settings()
         if not self._open:
-            raise EvexError("SHUTTING_DOWN", "EVEX is stopping and started nothing. Call again in a moment.")
-        if self._queue.waiting >= settings.limits.max_queued_turns:
-            raise EvexError("QUEUE_FULL", f"{self._queue.waiting} turns are queued already. Call wait, then try again.")
+            raise Unavailable("SHUTTING_DOWN", "EVEX is stopping and started nothing. Call again in a moment.")
+        # Children and boards have limits of their own on how many turns they ask for, so theirs simply wait.
+        waiting = self._queue.waiting_for_hosts
+        if request.owner is None and waiting >= settings.limits.max_queued_turns:
+            raise Unavailable("QUEUE_FULL", f"{waiting} turns are queued already. Call wait, then try again.")
+        if request.host:
+            request = replace(request, provider=self.providers.remember(request.host.provider_variables))
         turn = await self.store.add(request, await self.draft(request, remote=bool(request.clearance)))
         self._run(turn, request)
         return turn
@@ -185,8 +229,9 @@ class Sessions:
         await self._checked_cwd(turn.cwd, turn.owner, fixed=turn.cwd)
         choose_sandbox(turn.sandbox, default=turn.sandbox, ceiling=self.agents.ceiling(turn.agent))
         is_owned = request.owner and not request.clearance
-        provider = request.host.provider_variables if request.host else {}
-        provider_variables = await self.providers.of(turn.project) if is_owned else provider
+        provider_variables = (
+            await self.providers.of(turn.project) if is_owned else self.providers.named(request.provider)
+        )
         inputs = await self.checked_inputs(request.inputs)
         return Authorized(self.agents.get(turn.agent, remote=True), self._settings(), inputs, provider_variables)
 
@@ -219,7 +264,14 @@ class Sessions:
         for turn in unfinished:
             if self.take_up and (request := await self.take_up(turn)):
                 self._run(turn, request)
+            elif turn.waiting and turn.waiting["needs"] == "nothing":
+                self._run(turn, await self._request_of(turn))
+            elif turn.waiting and turn.waiting["needs"] == "capability":
+                self._awaiting_owners.append(turn)
             else:
                 details = await Traces(self._settings().state_dir, *turn.id).end()
                 cut_short.append(await self.store.end(replace(turn, details=details), "interrupted", INTERRUPTED))
         return cut_short
+
+    async def _request_of(self, turn: Turn) -> TurnRequest:
+        return TurnRequest.of_waiting(turn, await self.store.text(turn, "prompt", max_chars=turn.prompt_chars))

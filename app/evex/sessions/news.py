@@ -16,6 +16,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from evex.core.grants import Hearer
 from evex.core.host import Host
 from evex.core.model import Json
 from evex.core.sizes import REPLY_BYTES, fitting_items, json_bytes
@@ -178,3 +179,16 @@ class News:
         if ids:
             await self._database.write(mark_watched if host.whole_project else mark_read)
             visit.unsettled -= ids
+
+    async def hearer_of(self, host: Host, subject: str) -> Hearer:
+        def look(db: Connection) -> Hearer:
+            row = db.execute("SELECT reader FROM followers WHERE subject = ?", (subject,)).fetchone()
+            if row and row["reader"] == host.connection_id:
+                return "this host"
+            return "another host" if row and self._is_live(db, row["reader"]) else "no live host"
+
+        return await self._database.read(look)
+
+    async def has_unread(self, host: Host, subject: str) -> bool:
+        sent, query = self._in_flight(host), "SELECT id FROM events WHERE unread AND subject = ?"
+        return await self._database.read(lambda db: any(id not in sent for (id,) in db.execute(query, (subject,))))

@@ -21,7 +21,9 @@ class HostsProviders:
         self._known: dict[str, Mapping[str, str]] = {}
 
     def remember(self, variables: Mapping[str, str]) -> str:
-        self._known[name := digest(sorted(variables.items()))] = variables
+        """Returns their digest, which is empty if there are none."""
+        name = digest(sorted(variables.items())) if variables else ""
+        self._known[name] = variables
         return name
 
     async def choose(self, project: str, variables: Mapping[str, str]) -> None:
@@ -39,6 +41,9 @@ class HostsProviders:
 
     async def of(self, project: str) -> Mapping[str, str]:
         name = await asyncio.to_thread(read_control_file, self._file(project))
+        return self.named(name or "")
+
+    def named(self, name: str) -> Mapping[str, str]:
         if name and name not in self._known:
             raise EvexError(
                 "AGENT_PROVIDER_UNSET",

@@ -12,6 +12,7 @@ from evex.sessions.records import Turn
 class Ticket:
     session_id: str
     writes_in: str | None  # ends in a separator, so that a prefix is a parent
+    is_owned: bool
     admitted: asyncio.Event = field(default_factory=asyncio.Event)
 
     def clashes_with(self, other: "Ticket") -> bool:
@@ -31,8 +32,13 @@ class Queue:
     def waiting(self) -> int:
         return sum(not ticket.admitted.is_set() for ticket in self._tickets)
 
+    @property
+    def waiting_for_hosts(self) -> int:
+        return sum(not (ticket.is_owned or ticket.admitted.is_set()) for ticket in self._tickets)
+
     def join(self, turn: Turn) -> Ticket:
-        ticket = Ticket(turn.session_id, None if turn.sandbox == "read-only" else os.path.join(turn.cwd, ""))
+        writes_in = None if turn.sandbox == "read-only" else os.path.join(turn.cwd, "")
+        ticket = Ticket(turn.session_id, writes_in, is_owned=turn.owner is not None)
         self._tickets.append(ticket)
         self._admit()
         return ticket

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Literal
 
 from evex.core.backend import USAGE_FIELDS, Counts, McpServer
+from evex.core.errors import EvexError
 from evex.core.host import Host
 from evex.core.inputs import Inputs
-from evex.core.model import Json
+from evex.core.model import Json, read_stored
 from evex.core.sandbox import Environment, Sandbox
 from evex.system.database import Connection
 
@@ -48,6 +49,7 @@ class TurnRequest:
     diff: str | None = None  # as the caller named it
     attached: str = field(default="", repr=False)  # that diff, which may have changed when the request is repeated
     details: Json = field(default_factory=dict)  # joins the result
+    provider: str = ""  # the digest of its host's provider variables, if it has any
     timeout_sec: float | None = None
     extras: bool = True  # whether extraArgs and extraEnv apply
     mcp: McpServer | None = None
@@ -57,6 +59,20 @@ class TurnRequest:
     @property
     def text(self) -> str:
         return f"{self.prompt}\n\n{self.attached}" if self.attached else self.prompt
+
+    @property
+    def terms(self) -> Json:
+        """What its stored turn lacks, and the next daemon would need to run it."""
+        plain = {"provider": self.provider, "timeout_sec": self.timeout_sec, "extras": self.extras}
+        needs = "capability" if self.mcp else "worktree" if self.environment else "nothing"  # from its owner
+        return plain | {"needs": needs, "details": self.details, "inputs": self.inputs.given_inputs}
+
+    @classmethod
+    def of_waiting(cls, turn: "Turn", prompt: str) -> "TurnRequest":
+        assert turn.waiting
+        terms = {name: turn.waiting[name] for name in ("provider", "timeout_sec", "extras", "details")}
+        inputs = read_stored(Inputs, json.dumps(turn.waiting["inputs"]))
+        return cls(prompt=prompt, project=turn.project, owner=turn.owner, inputs=inputs, **terms)
 
     @property
     def fingerprint(self) -> str:
@@ -130,6 +146,7 @@ class Turn:
     usage: Counts | None = None
     totals: Counts | None = None
     details: Json | None = None
+    waiting: Json | None = None  # its request's terms, while it is certain that it has not begun
     output_chars: int = 0
     stderr_chars: int = 0
 
@@ -167,3 +184,23 @@ class Turn:
         if self.error:
             shown |= {"error": self.error, "exit_code": self.exit_code}
         return shown
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a turn ended, for the Child, board or collection that it ran for."""
+
+    turn: Turn
+    reply: str
+
+    @property
+    def was_cut_short(self) -> bool:
+        """From outside, through no fault of the agent's."""
+        return self.turn.status in ("interrupted", "canceled")
+
+    @property
+    def failure(self) -> EvexError | None:
+        if self.turn.status == "completed":
+            return None
+        unfinished = {"code": "TURN_UNFINISHED", "message": f"The turn ended as {self.turn.status}."}
+        return EvexError(**self.turn.error or unfinished)

@@ -54,6 +54,8 @@ class Runner:
             details=dict(request.details),
         )
         self._giving_up = False
+        self._has_begun = False
+        self._is_noted_as_waiting = turn.waiting is not None
         self._work = asyncio.create_task(self._run(authorize))
 
     def stop(self, status: Literal["canceled", "interrupted"]) -> None:
@@ -69,6 +71,9 @@ class Runner:
         status, error = self._outcome()
         if status == "interrupted" and self._request.clearance:
             return  # it goes on elsewhere, and the next daemon takes it up
+        if status == "interrupted" and not self._has_begun:
+            await self._note_waiting()
+            return
         while True:
             try:
                 self.turn = await self._store.end(self.turn, status, error, self._report)
@@ -91,6 +96,8 @@ class Runner:
         return "failed", EvexError("INTERNAL_ERROR", "EVEX failed unexpectedly; its log has the cause. Try again.")
 
     async def _run(self, authorize: Authorize) -> Status:
+        if not (self.ticket.admitted.is_set() or self._request.clearance):
+            await self._note_waiting()
         await self.ticket.admitted.wait()
         allowed = await authorize(self.turn, self._request)
         seconds = self._request.timeout_sec or allowed.settings.defaults.timeout_sec
@@ -106,6 +113,11 @@ class Runner:
                 f"The turn was stopped after {seconds:g} s. Continue the session, with a larger timeout_sec if needed.",
             ) from None
 
+    async def _note_waiting(self) -> None:
+        if not self._is_noted_as_waiting:
+            self._is_noted_as_waiting = True
+            await self._store.update(self.turn, waiting=self._request.terms)
+
     async def _attempt(self, allowed: Authorized, *, may_resume: bool) -> Status:
         turn, request, (backend, settings, inputs, provider_variables) = self.turn, self._request, allowed
         room = min(settings.handoff_max_chars, max(0, backend.max_prompt_chars - len(request.text)))
@@ -114,11 +126,11 @@ class Runner:
         else:
             context = await context_for(self._store, turn, max_chars=room, may_resume=may_resume)
         started_at = turn.started_at or time.time()
-        # Writes keep their order, so a local agent can start while this one is synced. A paid call waits for it.
-        noted = self._writes.start(
-            self._store.update(turn, status="running", started_at=started_at, continuity=context.continuity)
-        )
-        if request.clearance:
+        self._has_begun = True
+        begun = {"status": "running", "started_at": started_at, "continuity": context.continuity, "waiting": None}
+        noted = self._writes.start(self._store.update(turn, **begun))
+        # Writes keep their order, so an agent can start while this one is synced, unless a crash would then repeat it.
+        if request.clearance or self._is_noted_as_waiting:
             await asyncio.shield(noted)
         self._report.progress("started")
         job = Job(

@@ -20,7 +20,7 @@ from evex.system.trees import new_mark
 
 INLINE_BYTES = 24_000
 _CHUNK_CHARS = 2**15
-_JSON_COLUMNS = ("error", "usage", "totals", "details", "agents")
+_JSON_COLUMNS = ("error", "usage", "totals", "details", "waiting", "agents")
 _ONE_TURN = 'session_id = ? AND "index" = ?'
 
 
@@ -55,7 +55,7 @@ class Store:
         return await self._turns("owner = ? ORDER BY rowid", owner)
 
     async def unfinished(self) -> list[Turn]:
-        return await self._turns("ended_at IS NULL")
+        return sorted(await self._turns("ended_at IS NULL"), key=lambda turn: turn.created_at)
 
     async def pending(self, project: str) -> set[str]:
         """The sessions of which a host has yet to hear."""
@@ -132,7 +132,7 @@ class Store:
 
     async def end(self, turn: Turn, status: Status, error: EvexError | None, report: Report | None = None) -> Turn:
         def end(db: Connection) -> Turn:
-            changes: Json = {"status": status, "ended_at": time.time(), "details": turn.details}
+            changes: Json = {"status": status, "ended_at": time.time(), "details": turn.details, "waiting": None}
             if error:
                 changes["error"] = {"code": error.code, "message": fitting_start(well_formed(error.message), 2000)}
             if report:

@@ -10,7 +10,7 @@ from io import FileIO
 from pathlib import Path
 from typing import TypeVar
 
-from evex.core.errors import EvexError
+from evex.core.errors import EvexError, Unavailable
 from evex.system.locks import try_lock
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ class Database:
         except sqlite3.DatabaseError as error:
             if type(error) not in (sqlite3.OperationalError, sqlite3.DatabaseError):
                 raise  # a broken constraint or a mistake of ours, not a fault of the storage
-            raise EvexError(
+            raise Unavailable(
                 "STORAGE_FAILED",
                 f"Cannot use {self._path}: {error}. Nothing was changed. "
                 "Check the free space and the permissions; if the file is damaged, move it away.",

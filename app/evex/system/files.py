@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from evex.core.errors import EvexError
+from evex.core.errors import EvexError, Unavailable
 
 
 def write_durably(path: Path, content: bytes, *, replace: bool = True) -> None:
@@ -24,9 +24,13 @@ def write_durably(path: Path, content: bytes, *, replace: bool = True) -> None:
             (os.replace if replace else os.link)(draft.name, path)
         finally:
             Path(draft.name).unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
     if os.name != "posix":  # only there can a folder be opened
         return
-    folder = os.open(path.parent, os.O_RDONLY)
+    folder = os.open(path, os.O_RDONLY)
     try:
         os.fsync(folder)
     finally:
@@ -45,7 +49,7 @@ async def temporary_folder(parent: Path | None = None) -> AsyncIterator[Path]:
 def storage_fault(error: Exception) -> EvexError | None:
     """The refusal to give, if the error comes from a disk that takes no more."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
-        return EvexError(
+        return Unavailable(
             "STORAGE_FAILED", f"EVEX could not write: {error.strerror}. Call again once its disk has room."
         )
     return None

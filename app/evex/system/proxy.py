@@ -76,6 +76,8 @@ class Proxy:
             is_tunnel = method == "CONNECT"
             url = urlsplit(f"https://{target}" if is_tunnel else target)
             host, port = url.hostname or "", port_of(url)
+            if not host:
+                return _answer(writer, 400, "This port is a proxy's, and the request names no host")
             if not self._allows(host, port):
                 _note(self.refused, host)
                 return _answer(writer, 403, f"EVEX does not let this command reach {host}")

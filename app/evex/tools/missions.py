@@ -1,19 +1,26 @@
 """The tools of Mains and Children."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+import asyncio
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from evex.core.capabilities import Capability
+from evex.core.errors import EvexError
+from evex.core.grants import Main
+from evex.core.host import Host
 from evex.core.messages import MAX_TEXT_CHARS, Facts, Key, digest
-from evex.core.missions import ChildRequest, Main, TaskKey, child_id
+from evex.core.missions import ChildRequest, TaskKey
 from evex.core.model import Json, Model
-from evex.core.roles import WRITING_ROLES
-from evex.core.sandbox import lowest
+from evex.core.roles import READ_ONLY_ROLES
 from evex.missions.service import Missions
-from evex.tools.caller import Call, Caller
+from evex.sessions import Sessions
+from evex.sessions.followers import HostFollower
+from evex.sessions.news import News
+from evex.sessions.places import default_cwd, named_inputs
+from evex.settings import CurrentSettings, Settings
+from evex.tools.caller import Call
+from evex.tools.check_names import hosts_checkout
 from evex.tools.table import NoArguments, Tool
 
 Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT_CHARS)]
@@ -50,32 +57,30 @@ class Links(Model):
 
 
 def main_tools(
-    missions: Missions,
-    main_of: Callable[[Caller], Awaitable[Main]],
-    follow: Callable[[Caller, str], Awaitable[None]],
-    with_inputs: Callable[[Caller, ChildRequest], Awaitable[ChildRequest]],
+    missions: Missions, settings: CurrentSettings, sessions: Sessions | None, news: News | None
 ) -> list[Tool[Any]]:
-    """`follow` is told which caller sets which Child to work. `with_inputs` finds and checks a request's files."""
+    async def main_of(call: Call) -> Main:
+        if isinstance(call.caller, Capability):
+            return await missions.mains.of_capability(call.caller)
+        assert sessions
+        assert news
+        follower = HostFollower(call.caller, news, sessions.providers)
+        return missions.mains.of_host(await news.project(call.caller), follower, call.ceiling)
 
     async def create_child(call: Call, request: ChildRequest) -> Json:
-        call.require("workspace-write" if request.role in WRITING_ROLES else "read-only")
-        main, request = await main_of(call.caller), await with_inputs(call.caller, request)
-        main = replace(main, ceiling=main.ceiling and lowest(main.ceiling, call.ceiling))
-        await follow(call.caller, child_id(main.id, request.task_key))
-        return await missions.create_child(main, request)
+        if isinstance(call.caller, Host) and sessions:
+            request = await asyncio.to_thread(_as_the_host_means_it, settings(), call.caller, request)
+            await sessions.checked_inputs(request)
+        return await missions.create_child(await main_of(call), request)
 
     async def cancel_mission(call: Call, order: Cancel) -> Json:
-        return await missions.cancel((await main_of(call.caller)).id, order.task_key, order.message_key, order.reason)
+        return await missions.cancel(await main_of(call), order.task_key, order.message_key, order.reason)
 
     async def resume_mission(call: Call, order: Resume) -> Json:
-        main = await main_of(call.caller)
-        if call.ceiling == "read-only" and await missions.can_write(main.id, order.task_key):
-            call.require("workspace-write")
-        await follow(call.caller, child_id(main.id, order.task_key))
-        return await missions.resume(main.id, order.task_key, order.message_key, order.context)
+        return await missions.resume(await main_of(call), order.task_key, order.message_key, order.context)
 
     async def list_children(call: Call, arguments: NoArguments) -> Json:
-        return await missions.list_children((await main_of(call.caller)).id)
+        return await missions.list_children(await main_of(call))
 
     return [
         Tool(
@@ -154,6 +159,19 @@ def child_tools(missions: Missions) -> list[Tool[Any]]:
             toolset=None,
         ),
     ]
+
+
+def _as_the_host_means_it(settings: Settings, host: Host, request: ChildRequest) -> ChildRequest:
+    """With its paths in full, and the host's own project if it names none. Blocks."""
+    request, mission = named_inputs(host.cwd, request), request.mission
+    if mission.checkout.repository:
+        return request
+    if default_cwd(settings, host.cwd) != host.cwd and request.role not in READ_ONLY_ROLES:
+        raise EvexError(
+            "CWD_REQUIRED", "Your directory is outside the allowed roots. Name mission.checkout.repository."
+        )
+    checkout = mission.checkout.model_copy(update={"repository": str(hosts_checkout(settings, host))})
+    return request.model_copy(update={"mission": mission.model_copy(update={"checkout": checkout})})
 
 
 def _capability(call: Call) -> Capability:

@@ -138,13 +138,12 @@ class Recommendations:
         request = _request(row["id"], row["project"], question, target)
         run: Json = {"agent": target.agent, "status": "agent-error"}
         try:
-            turn = await self._sessions.ended(await self._sessions.start(request))
-            run["session_id"] = turn.session_id
-            if turn.status != "completed":
-                return {**run, "detail": cut(turn.error["message"] if turn.error else turn.status, 1000)}, []
+            outcome = await self._sessions.run(request, max_reply_chars=_MAX_REPLY_CHARS, stops_with_caller=False)
+            run["session_id"] = outcome.turn.session_id
+            if outcome.failure:
+                raise outcome.failure
             run["status"] = "invalid-output"
-            reply = await self._sessions.store.text(turn, "output", max_chars=_MAX_REPLY_CHARS)
-            entries, faults = await asyncio.to_thread(read_recommendations, reply)
+            entries, faults = await asyncio.to_thread(read_recommendations, outcome.reply)
         except EvexError as error:
             return {**run, "detail": cut(error.message, 1000)}, []
         run["status"] = "completed" if not faults else "partial-output" if entries else "invalid-output"

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -151,22 +150,16 @@ class Steps:
             inputs=item.plan.inputs,
             extras=False,
         )
-        starting = asyncio.ensure_future(self._sessions.start(request))
-        try:
-            turn = await self._sessions.ended(await asyncio.shield(starting))
-        except asyncio.CancelledError:
-            with suppress(EvexError):
-                await self._sessions.cancel((await starting).session_id)
-            raise
-        if turn.status in ("interrupted", "canceled"):
+        outcome = await self._sessions.run(request, max_reply_chars=_MAX_REPLY_CHARS, stops_with_caller=True)
+        if outcome.was_cut_short:
             raise Interrupted
-        if turn.status == "timed_out":
-            raise EvexError("TURN_TIMED_OUT", f"{turn.agent} was stopped after max_wall_sec, {request.timeout_sec} s.")
-        if turn.status != "completed":
-            error = turn.error or {"code": "TURN_UNFINISHED", "message": f"The turn ended as {turn.status}."}
-            raise EvexError(error["code"], error["message"])
-        start = max(turn.output_chars - _MAX_REPLY_CHARS, 0)  # the report is at the end
-        return await self._sessions.store.text(turn, "output", offset=start, max_chars=_MAX_REPLY_CHARS)
+        if outcome.turn.status == "timed_out":
+            raise EvexError(
+                "TURN_TIMED_OUT", f"{request.agent} was stopped after max_wall_sec, {request.timeout_sec} s."
+            )
+        if outcome.failure:
+            raise outcome.failure
+        return outcome.reply
 
     def _integration(self, board: Board) -> Integration:
         assert board.integration

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from evex.core.errors import EvexError
+from evex.core.grants import outside_project
 from evex.core.sandbox import Environment
 from evex.core.worktrees import CheckRunner, Evidence, SetupFailure, Worktree
 from evex.settings import CurrentSettings
@@ -57,8 +58,12 @@ class Worktrees:
         new_branch: str,
         include_edits: bool = False,
         checks: Sequence[str] = (),
+        within: Worktree | None = None,
     ) -> Worktree:
-        """Make `delivery/<name>`, or verify that it is still as it was made. The project must have those checks."""
+        """Make `delivery/<name>`, or verify that it is still as it was made.
+
+        The project must have those checks, and lie in the project of `within`.
+        """
         path = self._settings().workspace_root / "delivery" / name
         request = Request(
             path=path,
@@ -71,7 +76,7 @@ class Worktrees:
         )
         try:
             async with lock(path):
-                return await self._prepare(request, checks)
+                return await self._prepare(request, checks, within)
         except OSError as error:
             raise EvexError(
                 "WORKSPACE_UNUSABLE",
@@ -203,10 +208,13 @@ class Worktrees:
         found = {"checks": checked.results, "failed_setup": checked.failed_setup, "warnings": warnings}
         return evidence.model_copy(update=found).bounded(total_commits)
 
-    async def _prepare(self, request: Request, checks: Sequence[str]) -> Worktree:
+    async def _prepare(self, request: Request, checks: Sequence[str], within: Worktree | None) -> Worktree:
         source = None
         if sources.is_path(request.repository):
             source = await sources.open_source(request.repository, self._settings().allowed_roots)
+        # A path in a project can still lead out of it, through a link or into a nested repository.
+        if within and source and not source.lies_in(within):
+            raise outside_project(within.project)
         if not await asyncio.to_thread(os.path.lexists, request.path):
             planned = await (plan_from_source(request, source) if source else plan_from_mirror(request))
             return await self.create(planned, source, checks)

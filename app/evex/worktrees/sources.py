@@ -39,6 +39,9 @@ class Source:
         names = (key.removeprefix("remote.").removesuffix(".promisor") for key in marked)
         return last(self.config, "extensions.partialclone") or next(names, None)
 
+    def lies_in(self, worktree: Worktree) -> bool:
+        return str(self.top) == worktree.repository and (self.top / self.folder).is_relative_to(worktree.project)
+
     def with_rules_of(self, mirror: Git) -> Git:
         """Sealed git reads neither the user's ignore files nor their attributes, but the mirror has copies."""
         return self.git.with_options(mirror.options)

@@ -2,16 +2,18 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from evex.core.backend import McpServer
-from evex.core.errors import EvexError, Unavailable
+from evex.core.errors import EvexError
+from evex.core.grants import Main
 from evex.core.messages import MAX_TEXT_CHARS, Message, read_message
-from evex.core.missions import Child, ChildRequest, Main
+from evex.core.missions import Child, ChildRequest
 from evex.core.model import Json
 from evex.core.ports import Access, Listener, Sighting
 from evex.core.roles import WRITING_ROLES, Role
-from evex.core.sandbox import Sandbox, choose_sandbox, lowest
-from evex.core.wakes import FAILED_TO_START, Ending
+from evex.core.sandbox import Sandbox, choose_sandbox
+from evex.core.wakes import Ending
 from evex.providers.local import records
 from evex.sessions import Sessions, Turn, TurnRequest
 from evex.settings import CurrentSettings
@@ -19,7 +21,6 @@ from evex.system.database import Database
 from evex.worktrees import Worktrees
 
 _DIFF_CHARS = 200_000
-_PASSING_FAULTS = ("SHUTTING_DOWN", "QUEUE_FULL", "STORAGE_FAILED")
 
 
 class LocalChildren:
@@ -35,6 +36,7 @@ class LocalChildren:
     async def watch(self, listener: Listener, access: Callable[[Child], Access]) -> AsyncIterator[None]:
         self._listener, self._access = listener, access
         self._sessions.listeners.append(self._turn_ended)
+        await self._sessions.requeue(self._equip)
         try:
             yield
         finally:
@@ -46,7 +48,6 @@ class LocalChildren:
     async def deliver(self, recipient_id: str, message: Message, *, again: bool) -> None:
         """To a deputy, which reads it in its next turn."""
         await self._store(recipient_id, {message.id: message.as_text()}, unread=True)
-        await self._changed(recipient_id)
 
     async def history(self, recipient_id: str, *, about: str | None = None, after: str | None = None) -> list[Json]:
         mail = await self._database.read(lambda db: records.mail(db, recipient_id, only_unread=False))
@@ -57,9 +58,7 @@ class LocalChildren:
         if request.capabilities:
             raise EvexError("RUNTIME_NOT_CONFIGURED", "Only an OpenHands Child can have the runtime environment.")
         assert request.agent
-        assert main.ceiling
-        self._sessions.agents.get(request.agent)
-        ceiling = lowest(main.ceiling, self._sessions.agents.ceiling(request.agent))
+        ceiling = self._sessions.agents.ceiling(request.agent)
         choose_sandbox(_sandbox_of(request.role), default="read-only", ceiling=ceiling)
 
     async def start(self, child: Child) -> None:
@@ -86,19 +85,12 @@ class LocalChildren:
             return Ending(key="none", status="canceled", settled=True)  # it never began
         if not turn.ended:
             return None
-        if turn.status == "completed" and (mail := await self._unread(child)):
-            try:
-                await self._begin_turn(child, mail)
-            except Unavailable:
-                raise
-            except EvexError as refusal:
-                return Ending(key=next(iter(mail)), status=FAILED_TO_START, error=str(refusal))
-            return None
+        outcome = await self._sessions.outcome(turn, MAX_TEXT_CHARS + 1)
         return Ending(
             key=turn.key,
             status=records.status_of(turn.status),
-            response=await self._sessions.store.text(turn, "output", max_chars=MAX_TEXT_CHARS + 1),
-            error=f"{turn.error['code']}: {turn.error['message']}" if turn.error else None,
+            response=outcome.reply,
+            error=str(outcome.failure) if turn.error else None,
             settled=turn.key == await self._database.read(lambda db: records.settled_turn(db, child.id)),
         )
 
@@ -107,13 +99,14 @@ class LocalChildren:
 
     async def survey(self, among: Sequence[Child] | None = None) -> list[Sighting]:
         ids = None if among is None else [child.id for child in among]
-        return await self._database.read(lambda db: records.sightings(db, ids))
+        waiting = self._sessions.waiting_owners()
+        return await self._database.read(lambda db: records.sightings(db, ids, waiting))
 
     def link(self, child: Child) -> None:
         return None
 
     async def _begin_turn(self, child: Child, mail: dict[str, str]) -> None:
-        access, previous = self._access(child), await self._latest_turn(child)
+        previous = await self._latest_turn(child)
         request = TurnRequest(
             prompt="\n\n".join(mail.values()),
             key=next(reversed(mail)),
@@ -127,14 +120,16 @@ class LocalChildren:
             inputs=child.inputs.model_copy(update={"images": ()}) if previous else child.inputs,
             timeout_sec=self._settings().limits.local_child_turn_sec,
             extras=False,  # they could add a server or widen the sandbox
-            mcp=McpServer(url=f"{access.url}/mcp", token=access.token),
-            environment=await self._worktrees.environment(child.worktree, child.agent, read_only=child.read_only),
         )
-        try:
-            await self._sessions.start(request)
-        except EvexError as error:
-            raise (Unavailable(error.code, error.message) if error.code in _PASSING_FAULTS else error) from None
+        await self._sessions.start(await self._equip(request))
         await self._store(child.id, mail)
+
+    async def _equip(self, request: TurnRequest) -> TurnRequest:
+        child = await self._child_of(request.owner)
+        assert child
+        access = self._access(child)
+        environment = await self._worktrees.environment(child.worktree, child.agent, read_only=child.read_only)
+        return replace(request, mcp=McpServer(url=f"{access.url}/mcp", token=access.token), environment=environment)
 
     async def _store(self, child_id: str, mail: dict[str, str], *, unread: bool = False) -> None:
         await self._database.write(lambda db: records.add_mail(db, child_id, mail, unread=unread))
@@ -146,12 +141,13 @@ class LocalChildren:
         return next(reversed(await self._sessions.store.turns_of_owner(_owner(child))), None)
 
     async def _turn_ended(self, turn: Turn) -> None:
-        if turn.owner and turn.owner.startswith(records.OWNER_PREFIX):
-            await self._changed(turn.owner.removeprefix(records.OWNER_PREFIX))
-
-    async def _changed(self, child_id: str) -> None:
-        if child := await self._database.read(lambda db: records.child(db, child_id)):
+        if child := await self._child_of(turn.owner):
             self._listener.changed(child)
+
+    async def _child_of(self, owner: str | None) -> Child | None:
+        if not (owner and owner.startswith(records.OWNER_PREFIX)):
+            return None
+        return await self._database.read(lambda db: records.child(db, owner.removeprefix(records.OWNER_PREFIX)))
 
 
 def _owner(child: Child) -> str:

@@ -1,7 +1,7 @@
 """Local Children in the database. Each function runs inside one of its reads or writes."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from evex.core.backend import USAGE_FIELDS
 from evex.core.missions import Child
@@ -47,7 +47,6 @@ def add_mail(db: Connection, child_id: str, mail: Mapping[str, str], *, unread: 
     """`mail` maps ids to texts. What has been read stays so."""
     upsert = "INSERT INTO mail VALUES (?, ?, ?, ?4) ON CONFLICT DO UPDATE SET unread = unread AND ?4"
     db.executemany(upsert, [(child_id, message_id, text, unread) for message_id, text in mail.items()])
-    settle(db, child_id, None)
 
 
 def mail(db: Connection, child_id: str, *, only_unread: bool) -> dict[str, str]:
@@ -55,21 +54,23 @@ def mail(db: Connection, child_id: str, *, only_unread: bool) -> dict[str, str]:
     return dict(db.execute(query, (child_id, only_unread)).fetchall())
 
 
-def sightings(db: Connection, ids: Sequence[str] | None) -> list[Sighting]:
+def sightings(db: Connection, ids: Sequence[str] | None, waiting: Collection[str | None] = ()) -> list[Sighting]:
+    """`waiting` has the owners whose turn has no slot yet. Any other queued turn is about to run."""
     among = "" if ids is None else "WHERE children.id IN (SELECT value FROM json_each(:ids))"
     totals = ", ".join(f"sum(json_extract(usage, '$.{name}'))" for name in USAGE_FIELDS)
     # Beside a lone max(), SQLite takes the plain columns from the row that has it: the latest turn.
-    query = f"""SELECT record, settled, status, coalesce(ended_at, started_at, created_at), max(turns.rowid), {totals}
+    query = f"""SELECT record, settled IS key, owner, status, coalesce(ended_at, started_at, created_at),
+        max(turns.rowid), {totals}
         FROM children CROSS JOIN turns ON owner = :prefix || children.id {among} GROUP BY children.id"""
     return [
         Sighting(
             child=read_stored(Child, record),
-            status=status_of(status),
-            settled=settled is not None,
+            status="running" if status == "queued" and owner not in waiting else status_of(status),
+            settled=bool(settled),
             updated_at=time,
             usage={name: total for name, total in zip(USAGE_FIELDS, usage, strict=True) if total is not None},
         )
-        for record, settled, status, time, _, *usage in db.execute(
+        for record, settled, owner, status, time, _, *usage in db.execute(
             query, {"prefix": OWNER_PREFIX, "ids": json.dumps(ids)}
         )
     ]

@@ -8,8 +8,9 @@ from functools import partial
 from itertools import dropwhile
 
 from evex.core.errors import EvexError
+from evex.core.grants import Main
 from evex.core.messages import ORDERS, Message
-from evex.core.missions import Child, ChildRequest, Main
+from evex.core.missions import Child, ChildRequest
 from evex.core.model import Json
 from evex.core.ports import Access, Listener, Sighting
 from evex.core.wakes import SUSPENDED, Ending

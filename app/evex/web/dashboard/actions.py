@@ -85,14 +85,17 @@ class Actions:
         await approvals.decide(decision.id, decision.verdict, by="dashboard")
 
     async def _resume_child(self, answer: _Answer) -> None:
+        asked = await self._service.missions.questions.of((await find_child(self._service, answer.id)).id)
+        if asked and asked.answered_by and asked.message_id == answer.version:
+            raise asked.refusal()
         child = await self._child_as_drawn(answer)
         facts = {"from": _BY, "answer": answer.option, "text": answer.text}
         context = {name: value for name, value in facts.items() if value}
         # Of two answers that arrive together, the key lets one through.
-        await self._service.missions.resume(child.main_id, child.task_key, f"dashboard:{answer.version}", context)
+        await self._service.missions.resume_for_person(child, f"dashboard:{answer.version}", context)
 
     async def _cancel_child(self, drawn: _Drawn) -> None:
-        await self._service.missions.cancel_for_person(await self._child_as_drawn(drawn), f"Canceled by {_BY}.")
+        await self._service.missions.cancel_for_person(await self._child_as_drawn(drawn))
 
     async def _cancel_session(self, drawn: _Drawn) -> None:
         sessions = local_of(self._service).sessions

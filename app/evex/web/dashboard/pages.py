@@ -87,7 +87,7 @@ class Pages:
         child = await find_child(self._service, request.path_params["id"])
         messages = await missions.overview.messages(child)
         try:
-            diff = await self._service.worktrees.diff(child.worktree, _DIFF_CHARS)
+            diff = await self._service.worktrees.diff(child.worktree, _DIFF_CHARS) if child.worktree.base_sha else ""
         except EvexError as error:
             diff = error.message
         latest_first, local = messages[::-1], self._service.local

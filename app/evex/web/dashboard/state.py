@@ -36,7 +36,7 @@ class State:
         self._child_changed = asyncio.Event()
         self._peers_mark: int | None = None
         self._drawing = asyncio.Lock()
-        service.missions.listeners.append(self._note)
+        service.missions.changed.connect(self._note)
 
     async def picture(self) -> Picture:
         async with self._drawing:

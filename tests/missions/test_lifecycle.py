@@ -1,0 +1,198 @@
+"""What becomes of a Child that is queued, slow, canceled, deleted or cannot be heard."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from evex.core.errors import EvexError, Unavailable
+from evex.missions import service
+from tests.rigs.missions import soon
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def slow_checkouts(world, monkeypatch):
+    """Each waits for the event that this gives. `begun` counts them."""
+    monkeypatch.setattr(service, "MAIN_PATIENCE_SEC", 0.05)
+    prepare, release = type(world.service.worktrees).prepare, asyncio.Event()
+    release.begun = []
+
+    async def slow(self, name, **options):
+        release.begun.append(name)
+        await release.wait()
+        return await prepare(self, name, **options)
+
+    monkeypatch.setattr(type(world.service.worktrees), "prepare", slow)
+    return release
+
+
+async def test_a_call_does_not_wait_out_a_checkout_and_checkouts_do_not_wait_for_each_other(world, slow_checkouts):
+    good = await world.host.create("good")
+    bad = await world.host.create("bad", checkout={"head_sha": "0" * 40})
+    assert (good["status"], bad["status"]) == ("queued", "queued")
+    await soon(lambda: len(slow_checkouts.begun) == 2)
+    assert await world.host.statuses() == {"good": "queued", "bad": "queued"}
+    assert (await world.host.resume("good"))["status"] == "queued"
+
+    slow_checkouts.set()
+    turn = await world.turn(good)
+    assert turn.messages[0]["mission"]["checkout"]["head_sha"]
+    [wake] = await world.host.news()
+    assert (wake["task_key"], wake["status"], wake["error"][:14]) == ("bad", "failed_to_start", "COMMIT_MISSING")
+    turn.end()
+    await world.quiet()
+    assert (await world.turn(good)).messages[0]["kind"] == "RESUME_MISSION"
+
+
+async def test_a_checkout_that_a_restart_cut_off_is_taken_up(world, slow_checkouts, monkeypatch):
+    monkeypatch.setattr(service, "_DRAIN_SEC", 0)
+    created = await world.host.create("job")
+    await world.stop()
+    slow_checkouts.set()
+    await world.start()
+    await world.turn(created)
+
+
+async def test_a_child_that_was_canceled_while_queued_never_runs_unless_it_is_resumed(world, slow_checkouts):
+    created = await world.host.create("job", "writer")
+    assert (await world.host.cancel("job"))["status"] == "canceling"
+    slow_checkouts.set()
+    await world.quiet()
+    world.jump(days=30)
+    await world.stop()
+    world.service.authority.tidy()
+    await world.restart()
+    assert (world.turns, await world.host.statuses(), await world.host.news()) == ([], {"job": "canceled"}, [])
+
+    world.jump(days=-30)
+    await world.host.resume("job")
+    assert (await world.turn(created)).messages[0]["kind"] == "MISSION"
+
+
+async def test_a_cancel_that_a_crash_cut_off_is_carried_out(world):
+    turn = await world.turn(await world.host.create("job", agent="openhands"))
+    await world.quiet()
+    [sighting] = await world.service.missions.statuses.of_all()
+    await world.service.authority.cancel(sighting.child)
+    assert await world.host.statuses() == {"job": "canceling"}
+    await world.restart()
+    assert (turn.ending.cancelled(), await world.host.statuses()) == (True, {"job": "canceled"})
+
+
+async def test_a_child_without_a_slot_is_queued_however_long_the_queue(world):
+    world.configure(limits={"maxConcurrentTurns": 1, "maxQueuedTurns": 1})
+    created = [await world.host.create(key) for key in "abc"]
+    assert [each["status"] for each in created] == ["started", "queued", "queued"]
+    assert await world.host.statuses() == {"a": "running", "b": "queued", "c": "queued"}
+    for each in created:
+        (await world.turn(each)).end()
+    assert len(await world.host.news()) == 3
+
+
+async def test_turns_that_had_not_begun_outlast_a_restart(world):
+    world.configure(limits={"maxConcurrentTurns": 1})
+    await world.turn(await world.host.create("running"))
+    waiting = await world.host.create("waiting")
+    await world.host.call("delegate_task", agent="codex", prompt="Hello", wait_sec=0)
+    await world.restart()
+
+    assert [(wake["task_key"], wake["status"]) for wake in await world.host.news()] == [("running", "error")]
+    for _ in range(2):
+        [turn] = world.running()
+        if turn.child_id == waiting["child_id"]:
+            await turn.report()
+        turn.end(turn.prompt)
+        await world.quiet()
+    news = {message["kind"]: message for message in await world.host.news()}
+    assert (news.keys(), news["TURN_ENDED"]["output"], len(world.turns)) == ({"RESULT", "TURN_ENDED"}, "Hello", 3)
+
+
+@pytest.mark.slow
+async def test_a_child_whose_checks_run_is_not_finished(world, tmp_path):
+    (signals := tmp_path / "signals").mkdir()
+    check = ["sh", "-c", f"until [ -e {signals}/go ]; do sleep 0.05; done"]
+    world.configure(projects={str(world.project): {"checks": {"slow": check}, "readable": [signals]}})
+    (await world.turn(await world.host.create("job", "writer", checks=["slow"]))).end()
+    await soon(lambda: world.service.missions.courier.workers.subjects)
+    assert await world.host.statuses() == {"job": "running"}
+    (signals / "go").touch()
+    [wake] = await world.host.news()
+    assert (wake["evidence"]["checks"][0]["passed"], await world.host.statuses()) == (True, {"job": "finished"})
+
+
+@pytest.mark.parametrize("while_away", [False, True])
+async def test_a_deleted_child_gives_one_wake_and_then_rests(world, while_away):
+    running, done = [await world.host.create(key, agent="openhands") for key in ("running", "done")]
+    (await world.turn(done)).end()
+    await world.host.news()
+    if while_away:
+        await world.stop()
+    for created in (running, done):
+        world.server.delete(created["child_id"])
+    await (world.restart() if while_away else world.quiet())
+
+    assert [(wake["task_key"], wake["status"]) for wake in await world.host.news()] == [("running", "deleted")]
+    looks = world.server.looks
+    await world.restart()
+    assert (world.server.looks, await world.host.news()) == (looks, [])
+    assert await world.host.statuses() == {"running": "deleted", "done": "deleted"}
+
+
+async def test_children_are_listed_while_one_provider_is_down(world):
+    await world.turn(await world.host.create("here"))
+    await world.turn(await world.host.create("there", agent="openhands"))
+    world.server.down = Unavailable("OPENHANDS_UNREACHABLE", "It is down.")
+    assert await world.host.statuses() == {"here": "running", "there": "unknown"}
+
+
+def refusing(*keys, error=None):
+    def refuse(message):
+        if not keys or message.message_key in keys:
+            raise error or EvexError("OPENHANDS_REFUSED", "A firewall answered 413.")
+
+    return refuse
+
+
+@pytest.mark.parametrize("error", [None, ValueError("a mistake of ours")])
+async def test_a_message_that_cannot_be_delivered_is_told_of_and_kept_and_holds_up_no_other(world, error):
+    main, world.server.refuse = world.conversation(), refusing("bad", error=error)
+    turn = await world.turn(await main.create("job", checkout=main.checkout("job")))
+    await turn.report("bad")
+    await turn.report("good")
+    turn.end()
+    await world.quiet()
+
+    heard = {message.get("status", message["message_key"]): message for message in main.log}
+    assert (heard.keys(), len(main.log)) == ({"good", "undeliverable"}, 2)
+    kept = Path(heard["undeliverable"]["error"].split("kept in ")[1].split(". ")[0])
+    assert '"summary":"bad"' in kept.read_text()
+
+
+async def test_a_deputy_is_told_of_a_message_that_it_cannot_be_given(world):
+    lead = await world.host.create("lead", "deputy", agent="openhands")
+    first, world.server.refuse = await world.turn(lead), refusing("bad")
+    part = await world.turn(await first.create("part"))
+    await part.report("bad")
+    await part.report("good")
+    await world.quiet()
+    first.end()
+    await world.quiet()
+    (await world.turn(lead)).end()
+    await world.quiet()
+    read = [message for turn in world.turns_of(lead["child_id"])[1:] for message in turn.messages]
+    assert sorted(message.get("status", message["message_key"]) for message in read) == ["good", "undeliverable"]
+
+
+async def test_a_main_that_refuses_everything_for_a_while_loses_nothing_and_the_fault_shows(world):
+    main = world.conversation()
+    turn = await world.turn(await main.create("job", checkout=main.checkout("job")))
+    world.server.refuse = refusing()
+    await turn.report("one")
+    await soon(lambda: world.service.missions.courier.faults)
+    assert "413" in (await main.call("list_children"))["children"][0]["undelivered"]
+    world.server.refuse = None
+    await world.quiet()
+    assert [message["message_key"] for message in main.log] == ["one"]
+    assert "undelivered" not in (await main.call("list_children"))["children"][0]
