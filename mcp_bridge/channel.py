@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _REPLAY_ID = "evex/replay"
 _ATTEMPTS = 3
+_PARTING_SEC = 2
 LOST = EvexError(
     "DAEMON_LOST",
     "EVEX stopped during this call, which may have begun its work and was not repeated. "
@@ -45,6 +46,7 @@ class Channel:
         # to one daemon's question cannot pass for the answer to the next one's.
         self._questions: dict[RequestId, RequestId] = {}
         self._asked = 0
+        self._receipts: dict[RequestId, Json] = {}  # that no daemon has noted yet
 
     def send(self, message: Json, frame: bytes) -> None:
         if "method" in message and "id" in message:
@@ -52,6 +54,7 @@ class Channel:
         elif "method" in message:
             if (withdrawn := cancelled_id(message)) is not None:
                 self.pending.pop(withdrawn, None)
+                self._receipts.pop(withdrawn, None)
             self._transmit(frame)
         elif is_id(message.get("id")) and message["id"] in self._questions:
             self._transmit(dump({**message, "id": self._questions.pop(message["id"])}))
@@ -69,16 +72,43 @@ class Channel:
             if isinstance(frame, bytes) and self.link is link:
                 self._dispatch(parse(frame), frame)
 
-    def say_goodbye(self) -> None:
-        """Tell the daemon that the host has seen every answer, and give it a moment to note that down."""
-        if self.link and not self.pending:
-            try:
-                self.link.socket.settimeout(2)
-                self.link.send(dump(notification(handshake.GOODBYE)))
+    def awaits_reading(self, request_id: RequestId) -> bool:
+        """Whether the daemon wants to know when the host has read the answer to this request."""
+        return request_id in self._receipts and not self._receipts[request_id]["read"]
+
+    def confirm(self, request_id: RequestId) -> None:
+        """The host has read the answer to this request."""
+        if self.awaits_reading(request_id):
+            self._receipts[request_id]["read"] = True
+            self._transmit(dump(notification(handshake.RECEIPT, **self._receipts[request_id])))
+
+    def close(self, *, all_read: bool) -> None:
+        """See that a daemon has noted what the host read, even if one must be started for it."""
+        all_read &= not self.pending
+        self.pending, self._deliver = {}, lambda message, frame: None
+        try:
+            for request_id in list(self._receipts) if all_read else ():
+                self.confirm(request_id)
+            self._await_noting()
+            if self._owes_receipts():
+                self._connect()
+                self._await_noting()
+            if self.link:
+                self.link.socket.settimeout(_PARTING_SEC)
+                if all_read:
+                    self.link.send(dump(notification(handshake.GOODBYE)))
                 self.link.socket.shutdown(socket.SHUT_WR)
                 self.link.socket.recv(1)
-            except OSError:
-                pass  # then the next host is told the same news again
+        except (OSError, EvexError):
+            pass  # then the next host is told the same news again
+
+    def _owes_receipts(self) -> bool:
+        return any(receipt["read"] for receipt in self._receipts.values())
+
+    def _await_noting(self) -> None:
+        while self.link and self._owes_receipts():
+            self.link.socket.settimeout(_PARTING_SEC)
+            self.receive()
 
     def _request(self, request: Json, frame: bytes) -> None:
         if request["method"] == "initialize":
@@ -103,6 +133,8 @@ class Channel:
         if self._initialize:
             self._transmit(dump({**self._initialize, "id": _REPLAY_ID}))
             self._transmit(dump(notification("notifications/initialized")))
+        for receipt in list(self._receipts.values()):
+            self._transmit(dump(notification(handshake.RECEIPT, **receipt)))
 
     def _transmit(self, frame: bytes) -> bool:
         if not (link := self.link):
@@ -123,6 +155,11 @@ class Channel:
                 self._remember(answered[0], message)
         elif message["method"] == handshake.CLOSING:
             self._disconnect(begun=message["params"]["begun"])
+        elif message["method"] == handshake.RECEIPT:
+            if message["params"]["request_id"] in self.pending:  # else the host has cancelled it
+                self._receipts[message["params"]["request_id"]] = message["params"]
+        elif message["method"] == handshake.NOTED:
+            self._receipts.pop(message["params"]["request_id"], None)
         elif "id" in message:
             self._asked += 1
             self._questions[self._asked] = message["id"]
@@ -140,6 +177,7 @@ class Channel:
         if self.link:
             self.link.socket.close()
         unanswered, self.pending, self.link = self.pending, {}, None
+        self._receipts = {id: receipt for id, receipt in self._receipts.items() if id not in unanswered}
         self._withdraw(list(self._questions))
         for request_id, (request, frame) in unanswered.items():
             if request_id in begun:

@@ -20,9 +20,13 @@ PROTOCOL = 1
 MAX_MESSAGE_BYTES = 2**18
 HOLDER = "capability"  # stands for the config in a capability holder's hello: the service's own is not its business
 
-# Two notifications that are ours and not MCP's.
+# Notifications that are ours and not MCP's.
 CLOSING = "evex/closing"  # from the daemon; of the requests without an answer, it began only those in `begun`
-GOODBYE = "evex/goodbye"  # from the shim; its host ended in good order and has seen every answer
+# From the daemon, just before an answer that holds news: {request_id, events, read}. The shim sends it back once its
+# host has read the answer, and as it stands to each new daemon, until one says NOTED.
+RECEIPT = "evex/receipt"
+NOTED = "evex/noted"
+GOODBYE = "evex/goodbye"  # from the shim; its host has read every answer. Release 0.1.0 has no other receipt
 
 _NONCE_BYTES = 24
 

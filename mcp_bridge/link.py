@@ -53,7 +53,7 @@ class Dialer:
         self._start = start
         self._launcher: Launcher | None = None
         self.capability = os.environ.get("EVEX_CAPABILITY", "").strip()
-        self._introduction: Json = {"connection_id": os.urandom(16).hex(), **traits}
+        self._introduction: Json = {"connection_id": os.urandom(16).hex(), "receipts": True, **traits}
         # Said only until the first connection: a shim from before an upgrade must not bring the old release back.
         self._release: Json = {"build": handshake.build(), "python": sys.executable}
 

@@ -4,12 +4,14 @@ import os
 import select
 import signal
 import sys
+import time
 
 from mcp_bridge import Json
 from mcp_bridge.channel import Channel
 from mcp_bridge.errors import EvexError
-from mcp_bridge.framing import READ_BYTES, BadFrame, Framing, dump, intact, notification, parse, refusal
+from mcp_bridge.framing import READ_BYTES, BadFrame, Framing, RequestId, dump, intact, notification, parse, refusal
 from mcp_bridge.link import Dialer
+from mcp_bridge.outlet import LAST_READ_SEC, Outlet, pause_after
 from mcp_bridge.standin import StandIn
 
 _STDIN, _STDOUT = 0, 1
@@ -22,6 +24,9 @@ class Relay:
         self._channel = Channel(dialer, self._write, self._unreached)
         self._stand_in = None if dialer.capability else StandIn()  # a holder is a program, and is told outright
         self._faulted = False
+        self._outlet = Outlet(_STDOUT)
+        self._unread: dict[RequestId, int] = {}  # where each answer that needs a receipt ends in the stream
+        self._answered_at = 0.0
 
     def run(self) -> int:
         """Serve until the host leaves, and return the exit code."""
@@ -30,27 +35,47 @@ class Relay:
             signal.signal(number, signal.default_int_handler)
         try:
             self._relay()
-            if not self._channel.pending:
-                self._channel.say_goodbye()
             self._linger()
-        except KeyboardInterrupt:
-            self._channel.say_goodbye()
-        except BrokenPipeError:
+        except (KeyboardInterrupt, BrokenPipeError):
             pass
-        return int(self._faulted and not self._channel.link)
+        except ConnectionResetError:  # a socket that was closed with answers in it
+            self._outlet.abandoned = True
+        failed = self._faulted and not self._channel.link
+        try:  # noqa: SIM105 (importing contextlib would slow the start)
+            self._part()
+        except (KeyboardInterrupt, ConnectionError):
+            pass
+        return int(failed)
 
     def _relay(self) -> None:
         while True:
+            self._confirm_read()
             link = self._channel.link
-            ready, _, _ = select.select([link.socket.fileno(), _STDIN] if link else [_STDIN], [], [])
+            pause = pause_after(time.monotonic() - self._answered_at) if self._unread else None
+            ready, _, _ = select.select([link.socket.fileno(), _STDIN] if link else [_STDIN], [], [], pause)
             # The daemon first: a request must not be written to a connection that is known to be dead.
             if link and link.socket.fileno() in ready:
                 self._channel.receive()
-            elif data := os.read(_STDIN, READ_BYTES):
+            elif ready:
+                if not (data := os.read(_STDIN, READ_BYTES)):
+                    return
                 for frame in self._framing.feed(data):
                     self._forward(frame)
-            else:
-                return
+
+    def _confirm_read(self) -> None:
+        position = self._outlet.read_so_far() if self._unread else 0
+        for request_id in [request_id for request_id, end in self._unread.items() if end <= position]:
+            del self._unread[request_id]
+            self._channel.confirm(request_id)
+
+    def _part(self) -> None:
+        """A host may close stdin first and read afterwards, or be dead."""
+        since = time.monotonic()
+        self._confirm_read()
+        while self._unread and not self._outlet.abandoned and time.monotonic() - since < LAST_READ_SEC:
+            time.sleep(pause_after(time.monotonic() - since))
+            self._confirm_read()
+        self._channel.close(all_read=self._outlet.read_so_far() == self._outlet.written)
 
     def _linger(self) -> None:
         """A script may close stdin straight after its last request."""
@@ -71,12 +96,11 @@ class Relay:
                 self._write(changed := notification("notifications/tools/list_changed"), dump(changed))
 
     def _write(self, message: Json, frame: bytes) -> None:
-        rest = memoryview(self._framing.encode(frame))
-        while rest:
-            try:
-                rest = rest[os.write(_STDOUT, rest) :]
-            except BlockingIOError:  # some hosts hand over a non-blocking pipe
-                select.select([], [_STDOUT], [])
+        if self._unread:
+            self._outlet.read_so_far()  # a socket tells only whether all is read, so look before adding to it
+        self._outlet.write(self._framing.encode(frame))
+        if "method" not in message and self._channel.awaits_reading(message["id"]):
+            self._unread[message["id"]], self._answered_at = self._outlet.written, time.monotonic()
 
     def _unreached(self, request: Json, fault: EvexError) -> Json:
         self._faulted = True

@@ -5,6 +5,7 @@ import os
 import re
 import select
 import shutil
+import socket
 import subprocess
 import time
 from contextlib import suppress
@@ -38,9 +39,14 @@ def is_gone(process):
 
 
 class Host:
-    def __init__(self, argv, env, cwd):
+    def __init__(self, argv, env, cwd, sockets=False):
+        """With `sockets`, stdout is a socket, as Node gives its children."""
         pipe = subprocess.PIPE
-        self.process = subprocess.Popen(argv, env=env, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0)
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            pipes = {"stdin": pipe, "stdout": theirs if sockets else pipe, "stderr": pipe}
+            self.process = subprocess.Popen(argv, env=env, cwd=cwd, bufsize=0, **pipes)
+            self.process.stdout = self.process.stdout or os.fdopen(ours.detach(), "rb", 0)
         self.notifications = []
         self._ids = count(1)
         self._unread = b""
@@ -138,8 +144,8 @@ class Bridge:
         self.config.write_text(json.dumps({"allowedRoots": [str(self.project)], **values}))
         return self
 
-    def host(self, *argv, cwd=None, **env):
-        host = Host(argv or [BIN / "agent-bridge"], {**self.env, **env}, cwd or self.project)
+    def host(self, *argv, cwd=None, sockets=False, **env):
+        host = Host(argv or [BIN / "agent-bridge"], {**self.env, **env}, cwd or self.project, sockets)
         self._processes.append(host.process)
         return host
 

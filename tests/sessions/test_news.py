@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+from contextlib import contextmanager
 
 import pytest
 
@@ -25,13 +26,28 @@ async def release(bridge, echo):
     await until(lambda: not bridge.local.busy)
 
 
+async def blocked_wait(bridge, **arguments):
+    """Start a call of `wait`, and return it once it has looked for news and found none."""
+    looking = asyncio.Event()
+
+    async def source(project):
+        looking.set()
+        return set()
+
+    bridge.local.news.sources.append(source)
+    waiting = asyncio.create_task(bridge("wait", **arguments))
+    await looking.wait()
+    await bridge.local.database.read(lambda db: None)  # it comes after the look
+    assert not waiting.done()
+    return waiting
+
+
 async def test_wait_blocks_until_news_and_says_it_once(bridge, echo):
     await bridge("delegate_task", agent="codex", prompt="answered in the call")
     session = await start(bridge, "hold")
     before = await bridge("wait", wait_sec=0.05)
     assert (before["messages"], before["pending"]) == ([], [session])
-    waiting = asyncio.create_task(bridge("wait", wait_sec=200))
-    await asyncio.sleep(0.05)
+    waiting = await blocked_wait(bridge, wait_sec=200)
     echo.release.set()
     [message] = (await waiting)["messages"]
     assert (message["id"], message["kind"], message["output"]) == (session, "TURN_ENDED", "hold")
@@ -48,8 +64,7 @@ async def test_a_waiting_caller_gets_the_progress_of_its_own_turns(bridge, echo,
     await bridge("delegate_task", agent="claude", prompt="mine", wait_sec=0)
     await until(lambda: echo.jobs)
     bridge.progress.clear()
-    waiting = asyncio.create_task(bridge("wait"))
-    await asyncio.sleep(0.1)
+    waiting = await blocked_wait(bridge)
     echo.release.set()
     await waiting
     assert bridge.progress == ["claude: started"]
@@ -82,23 +97,34 @@ async def test_only_a_later_host_of_the_project_finds_what_one_left(bridge, echo
     assert await heard(bridge, bridge.connect(), ids=[session]) == ["hold"]
 
 
-async def test_a_reply_that_was_given_up_on_or_dropped_comes_again(bridge, monkeypatch):
-    await bridge("delegate_task", agent="codex", prompt="result")
-    bridge.local.news.gave_up(bridge.host)
-    assert await heard(bridge) == ["result"]
-    bridge.host.connected = False
-    monkeypatch.setattr(news, "SETTLE_SEC", 0)
-    again = bridge.connect(connection_id=bridge.host.connection_id)
-    assert await heard(bridge, again) == ["result"]
+@contextmanager
+def packing(parcel):
+    token = news.current_parcel.set(parcel)
+    yield parcel
+    news.current_parcel.reset(token)
 
-    async def all_read():
-        return not await bridge.local.database.read(
-            lambda db: db.execute("SELECT 1 FROM events WHERE unread").fetchall()
-        )
 
-    await until(all_read)
-    again.connected = False
-    assert await heard(bridge, bridge.connect()) == []
+@pytest.mark.parametrize("received", [False, True])
+async def test_an_answer_that_is_taken_back_comes_again_and_no_other_does(bridge, received):
+    await bridge("delegate_task", agent="codex", prompt="kept")
+    with packing(news.Parcel()) as parcel:
+        session = (await bridge("delegate_task", agent="codex", prompt="result"))["session_id"]
+    if received:
+        await bridge.local.news.received(bridge.host, parcel)
+    assert await heard(bridge, ids=[session]) == []
+    await bridge.local.news.take_back(bridge.host, parcel)
+    with packing(parcel):  # a call that goes on for a moment after it was cancelled
+        assert await heard(bridge) == ["result"]
+    assert await heard(bridge, ids=[session]) == ["result"]
+    assert await heard(bridge) == []
+
+
+async def test_a_receipt_for_another_database_marks_nothing(bridge):
+    with packing(news.Parcel()) as parcel:
+        await bridge("delegate_task", agent="codex", prompt="result")
+    await bridge.local.news.received(bridge.host, news.Parcel(dict.fromkeys(parcel.events, "another session")))
+    bridge.local.news.left(bridge.host)
+    assert await heard(bridge, bridge.connect()) == ["result"]
 
 
 async def test_a_host_that_has_not_reconnected_yet_keeps_its_results(config, echo):

@@ -1,6 +1,7 @@
 """How commands talk to the daemon. It imports none of the server, so that they start quickly."""
 
 import itertools
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
@@ -39,7 +40,8 @@ class Client:
 
     def __exit__(self, error: object, *details: object) -> None:
         if error is None:
-            self._channel.say_goodbye()
+            sys.stdout.flush()
+            self._channel.close(all_read=True)
         if self._channel.link:
             self._channel.link.socket.close()
 

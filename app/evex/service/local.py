@@ -63,5 +63,5 @@ class Local:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with self.database.opened(self._settings().state_dir), self.news.running(), self.sessions.running():
+        async with self.database.opened(self._settings().state_dir), self.sessions.running():
             yield

@@ -4,15 +4,16 @@ News is for the connection that asked for the work, and stays unread until that 
 connection has gone, the news is for a host of the same project that connected later. Any host may look at a subject
 by its id; that takes nothing from a live one.
 
-MCP has no receipts. A reply counts as received when its connection outlives it by a moment without cancelling the
-call, or ends in good order. So a crash can repeat a message, but cannot lose one.
+The news in one answer is a parcel. While it is on its way no host is given it again, and it stays unread until the
+connection says that its host has read it. So a crash cannot lose a message.
 """
 
 import asyncio
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -24,10 +25,8 @@ from evex.sessions.places import project_of
 from evex.settings import CurrentSettings
 from evex.system.database import Connection, Database
 from evex.system.events import Event, Events
-from evex.system.tasks import Background
 from evex.system.trees import was_running_at
 
-SETTLE_SEC = 1.0
 _PENDING_BYTES = 9_000
 
 
@@ -38,12 +37,29 @@ def record_follower(db: Connection, host: Host, project: str, subject: str) -> N
     db.execute(claim, (host.connection_id, subject))
 
 
+@dataclass(eq=False)
+class Parcel:
+    """The news in one answer."""
+
+    events: dict[int, str] = field(default_factory=dict)  # with the subject of each
+    dropped: bool = False  # the answer will not be read
+    marked_read: list[int] = field(default_factory=list)  # those that were unread until it was received
+
+
+# A connection sets it for each call that it serves.
+current_parcel: ContextVar[Parcel | None] = ContextVar("current_parcel", default=None)
+
+
 @dataclass
 class _Visit:
     """What is known of one connection while it lasts."""
 
-    unsettled: set[int] = field(default_factory=set)  # sent, and not yet counted as received
+    parcels: set[Parcel] = field(default_factory=set)  # on their way
     shown: dict[str, int] = field(default_factory=dict)  # for each subject named by id, the last event shown
+
+    @property
+    def unsettled(self) -> set[int]:
+        return {id for parcel in self.parcels for id in parcel.events}
 
 
 class News:
@@ -55,14 +71,6 @@ class News:
         self._events = events
         self._hosts: WeakValueDictionary[str, Host] = WeakValueDictionary()
         self._visits: WeakKeyDictionary[Host, _Visit] = WeakKeyDictionary()
-        self._settling = Background()
-
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        try:
-            yield
-        finally:
-            await self._settling.close()
 
     async def project(self, host: Host) -> str:
         self._visit(host)
@@ -99,7 +107,8 @@ class News:
             rows, awaited, latest = await self._database.read(look.run)
             pending.clear()
             pending.update(awaited)
-            rows = [row for row in rows if after is not None or row["id"] not in self._visit(host).unsettled]
+            on_their_way = self._visit(host).unsettled if after is None else set()
+            rows = [row for row in rows if row["id"] not in on_their_way]
             idle = not (pending or (host.whole_project and not ids))
             if rows or idle or asyncio.get_running_loop().time() >= deadline:
                 return self._reply(host, rows, pending, latest)
@@ -112,14 +121,62 @@ class News:
         if event_id := await self._database.read(lambda db: self._events.find(db, project, subject, key)):
             self._sent(host, [(event_id, subject)])
 
-    def gave_up(self, host: Host) -> None:
-        """The host cancelled a call that had been answered, so it has not read the answer."""
-        self._visits[host] = _Visit()
+    def pack(self, host: Host, parcel: Parcel, events: list[tuple[int, str]]) -> Parcel:
+        """These events, each with its subject, are on their way to the host."""
+        if events and not parcel.dropped:
+            visit = self._visit(host)
+            visit.parcels.add(parcel)
+            parcel.events.update(events)
+            for event_id, subject in events:
+                if subject in visit.shown:
+                    visit.shown[subject] = max(visit.shown[subject], event_id)
+        return parcel
+
+    async def received(self, host: Host, parcel: Parcel) -> None:
+        def mark(db: Connection) -> None:
+            # The subject too, because a shim may bring a receipt that was made out for another database.
+            query = f"SELECT id, subject, reader FROM events WHERE unread AND id {AMONG}"
+            rows = [row for row in db.execute(query, (json_list(sent),)) if row["subject"] == sent[row["id"]]]
+            if host.whole_project:
+                db.execute(f"UPDATE events SET watched = 1 WHERE id {AMONG}", (json_list(row["id"] for row in rows),))
+                return
+            own = [row["id"] for row in rows if row["reader"] == me or not self._is_live(db, row["reader"])]
+            db.execute(f"UPDATE events SET unread = 0, reader = ? WHERE id {AMONG}", (me, json_list(own)))
+            parcel.marked_read = own
+
+        me, sent = host.connection_id, dict(parcel.events)
+        await self._database.write(mark)
+        self._visit(host).parcels.discard(parcel)
+
+    def drop(self, host: Host, parcel: Parcel) -> None:
+        """The host will not read this answer, so its news is to be told again."""
+        visit, parcel.dropped = self._visit(host), True
+        visit.parcels.discard(parcel)
+        for subject in parcel.events.values():
+            visit.shown.pop(subject, None)
         self._events.wake()
 
+    async def take_back(self, host: Host, parcel: Parcel) -> None:
+        """Drop an answer that may have been counted as received."""
+
+        def mark_unread(db: Connection) -> None:
+            db.execute(f"UPDATE events SET unread = 1 WHERE id {AMONG}", (json_list(parcel.marked_read),))
+
+        try:
+            if parcel.events:
+                await self._database.write(mark_unread)
+        finally:
+            self.drop(host, parcel)
+
     async def goodbye(self, host: Host) -> None:
-        """The connection is ending in good order, with every reply read."""
-        await self._settle(host, self._visit(host), set(self._visit(host).unsettled))
+        """For a caller in this process, which has no connection to vouch for it: it has read every answer."""
+        for parcel in list(self._visit(host).parcels):
+            await self.received(host, parcel)
+
+    def left(self, host: Host) -> None:
+        """What it has not read is now for a later host, which may be waiting already."""
+        host.connected = False
+        self._events.wake()
 
     def _is_live(self, db: Connection, reader: str | None) -> bool:
         if host := self._hosts.get(reader or ""):
@@ -151,30 +208,4 @@ class News:
         return {**reply, **unlisted, **({"more": True} if more else {})}
 
     def _sent(self, host: Host, events: list[tuple[int, str]]) -> None:
-        visit, ids = self._visit(host), {event_id for event_id, _ in events}
-        visit.unsettled |= ids
-        for event_id, subject in events:
-            if subject in visit.shown:
-                visit.shown[subject] = max(visit.shown[subject], event_id)
-
-        async def settle_soon() -> None:
-            await asyncio.sleep(SETTLE_SEC)
-            if host.connected and self._visits[host] is visit:
-                await self._settle(host, visit, ids)
-
-        if ids:
-            self._settling.start(settle_soon())
-
-    async def _settle(self, host: Host, visit: _Visit, ids: set[int]) -> None:
-        def mark_watched(db: Connection) -> None:
-            db.execute(f"UPDATE events SET watched = 1 WHERE id {AMONG}", (json_list(ids),))
-
-        def mark_read(db: Connection) -> None:
-            rows = db.execute(f"SELECT id, reader FROM events WHERE id {AMONG}", (json_list(ids),)).fetchall()
-            own = [row["id"] for row in rows if row["reader"] == me or not self._is_live(db, row["reader"])]
-            db.execute(f"UPDATE events SET unread = 0, reader = ? WHERE id {AMONG}", (me, json_list(own)))
-
-        me = host.connection_id
-        if ids:
-            await self._database.write(mark_watched if host.whole_project else mark_read)
-            visit.unsettled -= ids
+        self.pack(host, current_parcel.get() or Parcel(), events)

@@ -15,9 +15,11 @@ from pydantic import ValidationError
 from evex.core.errors import EvexError
 from evex.core.model import Json
 from evex.service import Service
+from evex.sessions.news import current_parcel
 from evex.system.scripts import own_script
 from evex.tools.caller import Caller, Host
 from evex.tools.server import Context, mcp_server
+from evex.web.receipts import AwaitReading, Receipts
 from evex.web.reload import Reloader
 from mcp_bridge import handshake
 from mcp_bridge.framing import BadFrame, RequestId, cancelled_id, dump, intact, notification, parse, refusal
@@ -44,6 +46,7 @@ class Peer:
     host: Host | None = None
     token: str = ""
     operator: bool = False  # an `evex` command. The shim never says so, which keeps operations from MCP hosts
+    await_reading: AwaitReading | None = None  # for a peer that cannot be asked for receipts
 
 
 class Switchboard:
@@ -72,8 +75,10 @@ class Switchboard:
             await connection.serve(frames)
         finally:
             self.connections.discard(connection)
-            if peer.host:
-                peer.host.connected = False
+            if peer.host and self.service.local:
+                self.service.local.news.left(peer.host)
+            if connection.receipts:
+                await connection.receipts.close()
 
     async def settle(self, seconds: float, requests: Callable[["Connection"], list[RequestId]]) -> None:
         """Wait at most this long until no connection has any of these requests."""
@@ -88,7 +93,10 @@ class Switchboard:
         return not request["method"].startswith("evex/")
 
     async def _identify(self, context: Context) -> Caller:
-        peer: Peer = context.lifespan_context
+        connection: Connection = context.lifespan_context
+        peer = connection.peer
+        if connection.receipts:
+            current_parcel.set(connection.receipts.parcel_of(context.request_id))
         await self.reloader.refresh()
         if not peer.host:
             return await self.service.authenticate(peer.token)
@@ -109,7 +117,8 @@ class Connection:
         self._write = write
         self._in_flight: dict[RequestId, bool] = {}  # with whether the request only reads
         self._silent = False
-        self._news = board.service.local.news if board.service.local else None
+        local = board.service.local
+        self.receipts = Receipts(local.news, peer.host, self._tell, peer.await_reading) if local and peer.host else None
 
     @property
     def unanswered(self) -> list[RequestId]:
@@ -119,6 +128,11 @@ class Connection:
     def begun(self) -> list[RequestId]:
         """The unanswered requests that must not run again."""
         return [request_id for request_id, only_reads in self._in_flight.items() if not only_reads]
+
+    @property
+    def unread(self) -> list[RequestId]:
+        """The requests whose answers hold news, and are not known to have been read."""
+        return self.receipts.outstanding if self.receipts else []
 
     async def serve(self, frames: AsyncIterator[bytes | BadFrame]) -> None:
         inlet, messages = anyio.create_memory_object_stream[SessionMessage | Exception]()
@@ -135,7 +149,7 @@ class Connection:
 
         async with anyio.create_task_group() as group:
             group.start_soon(read)
-            await serve_dual_era_loop(server, messages, self, lifespan_state=self.peer)
+            await serve_dual_era_loop(server, messages, self, lifespan_state=self)
 
     def hand_over(self) -> None:
         """Tell the shim which requests it may put to the next daemon, and answer none from now on."""
@@ -145,6 +159,9 @@ class Connection:
     async def send(self, item: SessionMessage) -> None:
         if isinstance(item.message, types.JSONRPCResponse | types.JSONRPCError) and item.message.id is not None:
             self._in_flight.pop(item.message.id, None)
+            if self.receipts:
+                failed = isinstance(item.message, types.JSONRPCError) or bool(item.message.result.get("isError"))
+                self.receipts.answering(item.message.id, failed=failed or self._silent)
         if not self._silent:
             self._write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode())
 
@@ -171,12 +188,17 @@ class Connection:
                 self._tell(refusal(fields, _ID_IN_USE if message.id in self._in_flight else _TOO_MANY))
                 return None
             self._in_flight[message.id] = self._board.only_reads(fields)
+            if self.receipts:
+                self.receipts.expect(message.id)
         elif (withdrawn := cancelled_id(fields)) is not None:
-            if self._in_flight.pop(withdrawn, None) is None and self._news and self.peer.host:
-                self._news.gave_up(self.peer.host)  # the answer crossed the cancellation, and nobody will read it
-        elif fields.get("method") == handshake.GOODBYE:
-            if self._news and self.peer.host:
-                await self._news.goodbye(self.peer.host)
+            self._in_flight.pop(withdrawn, None)
+            if self.receipts:
+                await self.receipts.cancelled(withdrawn)
+        elif self.receipts and fields.get("method") == handshake.RECEIPT:
+            await self.receipts.take(fields.get("params"))
+            return None
+        elif self.receipts and fields.get("method") == handshake.GOODBYE:
+            await self.receipts.goodbye()
             return None
         return message
 

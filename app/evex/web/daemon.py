@@ -15,6 +15,7 @@ from evex.settings.load import setting_path
 from evex.system.trees import descends_from_turn
 from evex.tools.caller import Host
 from evex.web.connection import Peer, Switchboard
+from evex.web.receipts import presume_read
 from mcp_bridge import handshake
 from mcp_bridge.config import Source
 
@@ -32,6 +33,7 @@ class Introduction(BaseModel):
     python: str | None = None
     operator: bool = False
     whole_project: bool = False
+    receipts: bool = False
 
 
 def refuse_delegated(process: int) -> None:
@@ -96,7 +98,7 @@ class Daemon:
             )
             if local := self.board.service.local:
                 await local.meet(host)
-            peer = Peer(host=host, operator=said.operator)
+            peer = Peer(host=host, operator=said.operator, await_reading=None if said.receipts else presume_read)
         self.review()
         if self.board.closing:
             return None

@@ -33,6 +33,7 @@ from mcp_bridge.launch import STDIO
 log = logging.getLogger(__name__)
 
 DRAIN_SEC = 10
+RECEIPTS_SEC = 2
 REVIEW_SEC = 0.25
 OPEN_FILES = 10_240  # the most that macOS grants everywhere
 
@@ -138,6 +139,8 @@ async def serve(
             http.should_exit = AppStatus.should_exit = board.closing = True
             if listener:
                 await _hand_over(board, listener)
+            else:
+                await board.settle(RECEIPTS_SEC, lambda connection: connection.unread)
             await serving
             await tasks.close()
     finally:
@@ -149,6 +152,7 @@ async def serve(
 async def _hand_over(board: Switchboard, listener: Listener) -> None:
     listener.stop_accepting()
     await board.settle(DRAIN_SEC, lambda connection: connection.begun)
+    await board.settle(RECEIPTS_SEC, lambda connection: connection.unread)
     for connection in board.connections:
         connection.hand_over()
     await listener.close()

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from evex.tools.caller import Host
 from evex.web.connection import Peer, Switchboard
-from mcp_bridge.framing import READ_BYTES, BadFrame, Framing, dump, notification
-from mcp_bridge.handshake import GOODBYE
+from mcp_bridge.framing import READ_BYTES, BadFrame, Framing
+from mcp_bridge.outlet import LAST_READ_SEC, Outlet, pause_after
 
 _LINGER_SEC = 2
 
@@ -20,29 +20,39 @@ async def serve_stdio(board: Switchboard, token: str, provider: dict[str, str]) 
     """Returns when the host closes stdin. Threads do the I/O, because Windows cannot wait on these pipes."""
     framing = Framing(detect=True)
     writer = ThreadPoolExecutor(1)
-    stdout = os.fdopen(os.dup(1), "wb")
+    outlet = Outlet(os.dup(1))
     os.dup2(2, 1)  # whatever else prints must miss the protocol
+    loop, queued = asyncio.get_running_loop(), 0
 
-    def write(data: bytes) -> None:
-        stdout.write(data)
-        stdout.flush()
+    def write(frame: bytes) -> None:
+        nonlocal queued
+        queued += len(data := framing.encode(frame))
+        writer.submit(outlet.write, data)
+
+    async def await_reading() -> bool:
+        end, since = queued, loop.time()
+        while await loop.run_in_executor(writer, outlet.read_so_far) < end:
+            if outlet.abandoned:
+                return False
+            await asyncio.sleep(pause_after(loop.time() - since))
+        return True
 
     async def frames() -> AsyncIterator[bytes | BadFrame]:
-        chunks = _read_stdin()
+        chunks = _read_stdin(outlet)
         while data := await chunks.get():
             for frame in framing.feed(data):
                 yield frame
-        if not any(connection.unanswered for connection in board.connections):
-            yield dump(notification(GOODBYE))
-        # A script may close stdin straight after its last request.
+        # A script may close stdin straight after its last request, and read afterwards.
         await board.settle(_LINGER_SEC, lambda connection: connection.unanswered)
+        await board.settle(LAST_READ_SEC, lambda connection: connection.unread)
 
-    peer = Peer(token=token) if token else Peer(host=Host(cwd=Path.cwd(), pid=os.getpid(), provider_variables=provider))
-    await board.serve(peer, frames(), lambda frame: writer.submit(write, framing.encode(frame)))
+    host = Host(cwd=Path.cwd(), pid=os.getpid(), provider_variables=provider)
+    peer = Peer(token=token) if token else Peer(host=host, await_reading=await_reading)
+    await board.serve(peer, frames(), write)
     await asyncio.to_thread(writer.shutdown)
 
 
-def _read_stdin() -> asyncio.Queue[bytes]:
+def _read_stdin(outlet: Outlet) -> asyncio.Queue[bytes]:
     chunks: asyncio.Queue[bytes] = asyncio.Queue(1)
     loop = asyncio.get_running_loop()
 
@@ -50,7 +60,10 @@ def _read_stdin() -> asyncio.Queue[bytes]:
         data = b"\n"
         with suppress(CancelledError, RuntimeError):  # the loop has ended
             while data:
-                data = os.read(0, READ_BYTES)
+                try:
+                    data = os.read(0, READ_BYTES)
+                except ConnectionResetError:  # a socket that was closed with answers in it
+                    data, outlet.abandoned = b"", True
                 asyncio.run_coroutine_threadsafe(chunks.put(data), loop).result()
 
     threading.Thread(target=read, daemon=True).start()
