@@ -1,9 +1,13 @@
 import os
+import re
 import subprocess
 import time
 from uuid import uuid4
 
+import httpx
 import pytest
+from starlette.applications import Starlette
+from starlette.routing import Mount
 
 from evex import main_capability_token
 from evex.core.roles import CHILD_ACTIONS, MAIN_ACTIONS
@@ -136,6 +140,34 @@ async def test_the_admin_port_takes_the_hosts_routes_away_from_agents(serve):
         assert await refusal(client, token) == "WRONG_PORT"
         assert "evex_messages" in (await client.get("/metrics", headers=HOST)).text
         assert (await client.get("/metrics", headers=bearer(token))).status_code == 401
+
+
+def mounted(client):
+    """A client of a host that has mounted the app under a prefix."""
+    outer = Starlette(routes=[Mount("/evex", client.app)])
+    return httpx.AsyncClient(transport=httpx.ASGITransport(outer), base_url="http://127.0.0.1:3101/evex")
+
+
+async def test_under_a_prefix_each_route_keeps_its_port(serve):
+    async with serve(EVEX_SERVER__ADMIN_PORT=3102) as direct, mounted(direct) as client:
+        assert (await issue(client, uuid4()))["error"]["code"] == "WRONG_PORT"
+        assert await refusal(client, "wrong") == "CAPABILITY_INVALID"
+        assert (await client.get("/healthz", headers={"Host": "pod"})).status_code == 200
+        client.base_url = "http://127.0.0.1:3102/evex"
+        assert await refusal(client, (await issue(client, uuid4()))["capability"]) == "WRONG_PORT"
+
+
+async def test_under_a_prefix_the_dashboard_links_to_itself(serve):
+    async with serve() as direct, mounted(direct) as client:
+        pages = [await client.get("/")]
+        welcome = await client.post("/sign-in", data={"token": HOST_TOKEN})
+        assert welcome.headers["location"].startswith("/evex/#proof=")
+        pages += [await client.get(path) for path in ("/", "/children/unknown")]
+        assert [page.status_code for page in pages] == [401, 200, 404]
+        links = {link for page in pages for link in re.findall(r'(?:href|src|action)="(/[^"]*)"', page.text)}
+        assert links >= {"/evex/", "/evex/sign-in", "/evex/static/page.js"}
+        assert [link for link in links if not link.startswith("/evex/")] == []
+        assert (await client.get("/static/page.js")).status_code == 200
 
 
 async def test_issuance_is_checked_and_off_without_a_host_token(serve, tmp_path):

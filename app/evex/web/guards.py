@@ -3,7 +3,7 @@
 import asyncio
 import hmac
 from typing import TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from pydantic import ValidationError
@@ -56,11 +56,11 @@ class Perimeter:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         # A probe comes by the pod's address, which is not known beforehand.
-        if scope["type"] == "http" and scope["path"] not in PROBES:
+        if scope["type"] == "http" and (route := _route_of(scope)) not in PROBES:
             if refused := await self._checks.validate_request(Request(scope)):
                 error = EvexError("HOST_REFUSED", "The Host or Origin is not EVEX's. Add it to server.allowedHosts.")
                 app = Refusal(refused.status_code, error).response
-            elif self._admin_port and (scope["server"][1] == self._admin_port) == (scope["path"] in FOR_AGENTS):
+            elif self._admin_port and (scope["server"][1] == self._admin_port) == (route in FOR_AGENTS):
                 app = Refusal(404, EvexError("WRONG_PORT", "That route is not served on this port.")).response
         await app(scope, receive, send)
 
@@ -88,6 +88,18 @@ class FewValues:
             return unread.pop() if unread else await receive()
 
         return await self._app(scope, replay, send)
+
+
+def _route_of(scope: Scope) -> str:
+    """The path as the router sees it, without the prefix that the app is mounted under."""
+    path: str = scope["path"]
+    prefix = scope.get("root_path", "")
+    return path.removeprefix(prefix) if path.startswith(f"{prefix}/") else path
+
+
+def prefix_of(request: HTTPConnection) -> str:
+    """What goes before each link to a route of ours."""
+    return quote(request.scope.get("root_path", "").rstrip("/"))
 
 
 def _without_port(netloc: str) -> str:

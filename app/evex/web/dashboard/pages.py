@@ -34,11 +34,11 @@ def _for_operators(show: Page) -> Page:
     @wraps(show)
     async def guarded(pages: "Pages", request: Request) -> Response:
         if not await pages.door.may_read(request):
-            return await pages.ask_to_sign_in()
+            return await pages.ask_to_sign_in(request)
         try:
             return await show(pages, request)
         except EvexError as error:
-            return await page("fault.html", 503 if isinstance(error, Unavailable) else 404, error=error)
+            return await page(request, "fault.html", 503 if isinstance(error, Unavailable) else 404, error=error)
 
     return guarded
 
@@ -57,11 +57,11 @@ class Pages:
             admitted, why_not = self.door.redeem(code), "That link has been used, or is too old."
         else:
             admitted, why_not = False, None
-        return self.door.welcome(request) if admitted else await self.ask_to_sign_in(why_not)
+        return self.door.welcome(request) if admitted else await self.ask_to_sign_in(request, why_not)
 
-    async def ask_to_sign_in(self, why: str | None = None) -> Response:
+    async def ask_to_sign_in(self, request: Request, why: str | None = None) -> Response:
         takes_token, local = self._service.settings.secrets.host_token is not None, self._service.local is not None
-        return await page("sign_in.html", 401, why=why, takes_token=takes_token, local=local)
+        return await page(request, "sign_in.html", 401, why=why, takes_token=takes_token, local=local)
 
     @_for_operators
     async def overview(self, request: Request) -> Response:
@@ -72,6 +72,7 @@ class Pages:
         for row in shown:
             trees[row["root_id"]].append(row)
         return await page(
+            request,
             "overview.html",
             **vars(picture),
             **_needs(picture),
@@ -93,6 +94,7 @@ class Pages:
         latest_first, local = messages[::-1], self._service.local
         turns = await local.sessions.store.turns_of_owner(OWNER_PREFIX + child.id) if local else []
         return await page(
+            request,
             "child.html",
             child=child,
             row=next((row for row in picture.children if row["id"] == child.id), None),
@@ -111,7 +113,7 @@ class Pages:
         number = _page_number(request)
         rows = await self._state.sessions(limit=_SESSIONS_A_PAGE + 1, offset=number * _SESSIONS_A_PAGE)
         return await page(
-            "sessions.html", sessions=rows[:_SESSIONS_A_PAGE], number=number, more=len(rows) > _SESSIONS_A_PAGE
+            request, "sessions.html", sessions=rows[:_SESSIONS_A_PAGE], number=number, more=len(rows) > _SESSIONS_A_PAGE
         )
 
     @_for_operators
@@ -123,13 +125,21 @@ class Pages:
             (turn, *[await store.text(turn, text, max_chars=_TEXT_CHARS) for text in ("prompt", "output")])
             for turn in reversed(await store.turns(session.id, start=stop - _TURNS_A_PAGE, stop=stop))
         ]
-        return await page("session.html", session=session, turns=turns, number=number, more=stop > _TURNS_A_PAGE)
+        return await page(
+            request,
+            "session.html",
+            session=session,
+            turns=turns,
+            number=number,
+            more=stop > _TURNS_A_PAGE,
+        )
 
     @_for_operators
     async def workboard(self, request: Request) -> Response:
         boards = planning_of(self._service).boards
         board = await boards.get(request.path_params["id"])
         return await page(
+            request,
             "workboard.html",
             board=board,
             items={item.key: await boards.item_detail(board, item) for item in board.items},

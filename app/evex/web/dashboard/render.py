@@ -8,10 +8,12 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import TYPE_CHECKING
 
+from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from evex.core.sizes import well_formed
 from evex.web.dashboard import versions
+from evex.web.guards import prefix_of
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -26,7 +28,8 @@ _HEADERS = {
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 
 
-async def page(template: str, status: int = 200, /, **facts: object) -> HTMLResponse:
+async def page(request: Request, template: str, status: int = 200, /, **facts: object) -> HTMLResponse:
+    facts["prefix"] = prefix_of(request)
     html = await asyncio.to_thread(lambda: well_formed(_templates().get_template(template).render(facts)))
     return HTMLResponse(html, status, _HEADERS)
 

@@ -14,7 +14,7 @@ from evex.core.messages import digest
 from evex.missions.authority import Authority
 from evex.service.keys import signing_secrets
 from evex.settings import Settings
-from evex.web.guards import Refusal, bearer, is_host_token
+from evex.web.guards import Refusal, bearer, is_host_token, prefix_of
 
 LINK_SEC = 120
 VISIT_SEC = 12 * 3600
@@ -49,7 +49,7 @@ class SignIn:
         So the cookie alone can only read. Acting takes a proof, which goes where only this origin's script can get it.
         """
         visit = f"{int(time.time()) + VISIT_SEC}-{secrets.token_hex(8)}"
-        response = RedirectResponse(f"/#proof={self._proofs.get_signature(visit).decode()}", 303)
+        response = RedirectResponse(f"{prefix_of(request)}/#proof={self._proofs.get_signature(visit).decode()}", 303)
         secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
         cookie = self._cookies.sign(visit).decode()
         response.set_cookie(self._cookie_name, cookie, VISIT_SEC, secure=secure, httponly=True, samesite="strict")

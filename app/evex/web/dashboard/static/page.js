@@ -85,7 +85,7 @@ function setLink(text, live) {
 let events;
 
 function listen() {
-  events = new EventSource(`/events?follow=${encodeURIComponent(document.body.dataset.follow)}`);
+  events = new EventSource(`${document.body.dataset.prefix}/events?follow=${encodeURIComponent(document.body.dataset.follow)}`);
   events.addEventListener("snapshot", () => (setLink("Live", true), reload()));
   events.addEventListener("change", reload);
   events.addEventListener("output", (event) => {
@@ -123,7 +123,7 @@ document.addEventListener("submit", async (event) => {
   if (isTooSoon) return;
   let refusal = "";
   try {
-    const response = await fetch(`/actions/${form.dataset.action}`, {
+    const response = await fetch(`${document.body.dataset.prefix}/actions/${form.dataset.action}`, {
       method: "POST",
       headers: { "Content-Type": "application/json", "X-CSRF-Token": localStorage.proof ?? "" },
       body: JSON.stringify(Object.fromEntries(new FormData(form))),
