@@ -50,6 +50,27 @@ async def delegate(config, **more):
         return await bridge("delegate_task", **{"agent": "codex", "prompt": "hi", **more})
 
 
+@pytest.mark.parametrize(
+    ("complaint", "continuity", "runs"),
+    [
+        ("thread/resume failed: no rollout found for thread id native-thread-id", "context-replay", 3),
+        ("thread/resume failed: failed to read session metadata: rollout at /a.jsonl is empty", "context-replay", 3),
+        ("thread/resume failed: thread native-thread-id already has an active writer", "native-resume", 2),
+        ("Error loading config.toml: invalid type", "native-resume", 2),
+    ],
+)
+async def test_only_a_session_that_the_cli_has_lost_is_begun_afresh(fake, tmp_path, complaint, continuity, runs):
+    body = f"""case "$*" in exec*) echo run >> {tmp_path}/runs;; esac
+        case "$*" in *native-thread-id*) echo '{complaint}' >&2; exit 1;; esac
+        {printing(STARTED, said("fine"), COMPLETED)}"""
+    async with running(fake(body)) as bridge:
+        session = (await bridge("delegate_task", agent="codex", prompt="hi"))["session_id"]
+        second = await bridge("continue_session", session_id=session, prompt="again")
+    assert (second["continuity"], len((tmp_path / "runs").read_text().split())) == (continuity, runs)
+    if continuity == "native-resume":
+        assert complaint[-12:] in second["error"]["message"]
+
+
 async def test_noise_between_events_is_skipped(fake):
     noise = "echo 'Update available!'; printf '\\377\\376\\n[1]\\n{\"type\": \\n\\033[2K'\n"
     events = [STARTED, {"type": "item.completed", "item": 3}, said("half \ud83d, nul \0, native-thread-id"), COMPLETED]

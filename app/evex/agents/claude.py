@@ -81,6 +81,7 @@ class _Reader(Reader):
 class Claude(Cli):
     name = "claude"
     login = "run `claude auth login`"
+    lost_session = "No conversation found with session ID"
     key_variable = "ANTHROPIC_API_KEY"
     own_variables = ("CLAUDE_CONFIG_DIR", _LOGIN_VARIABLE)
     reader = _Reader

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -36,6 +37,7 @@ _NO_ANSWER = "The agent ended its turn without a word. Look at the files, or ask
 class Cli(ABC):
     name: ClassVar[str]
     login: ClassVar[str]  # completes "have the user ..."
+    lost_session: ClassVar[str]  # a pattern for what it says when told to resume a session that it no longer has
     key_variable: ClassVar[str]
     own_variables: ClassVar[tuple[str, ...]]
     limits: ClassVar[tuple[str, ...]] = ()
@@ -157,7 +159,7 @@ class Cli(ABC):
             return "completed"
         if code < 0 or (code in (129, 130, 137, 143) and not reader.error):
             raise killed(self.name, abs(code) % 128)
-        if job.native_id and not reader.native_id:
+        if job.native_id and not reader.native_id and re.search(self.lost_session, f"{reader.error}\n{report.stderr}"):
             raise ResumeFailed
         error = self.explain(reader.redact(reader.error or "")[:_SAID_CHARS], report)
         unfinished = f"{report.stderr.strip()[-_SAID_CHARS:] or 'nothing'}, and exited with {code}"

@@ -51,6 +51,7 @@ class _Reader(Reader):
 class Codex(Cli):
     name = "codex"
     login = "run `codex login`"
+    lost_session = "no rollout found for thread id|failed to read session metadata.* is empty"
     key_variable = "CODEX_API_KEY"
     own_variables = ("CODEX_HOME",)
     reader = _Reader

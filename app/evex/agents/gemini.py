@@ -101,6 +101,7 @@ class _Reader(Reader):
 class Gemini(Cli):
     name = "gemini"
     login = "run `gemini` and sign in"
+    lost_session = "Error resuming session: (No previous sessions found|Invalid session identifier)"
     key_variable = "GEMINI_API_KEY"
     own_variables = ("GEMINI_CLI_HOME",)
     limits = (
