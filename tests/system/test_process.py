@@ -1,6 +1,7 @@
 import asyncio
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import psutil
@@ -75,6 +76,24 @@ async def test_cancelling_twice_still_kills_what_ignores_the_request(tmp_path, m
     await asyncio.wait([task])
     assert task.cancelled()
     assert processes_in(tmp_path) == []
+
+
+async def test_stopping_stubborn_programs_holds_up_no_other_work(tmp_path, monkeypatch):
+    monkeypatch.setattr(process, "STOP_GRACE_SEC", 30)
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2))
+    stubborn = "trap 'touch asked-$$' TERM; echo up; until test -e go; do sleep 0.1; done"
+    lines = []
+    tasks = [asyncio.create_task(stream(stubborn, tmp_path, lines.append)) for _ in range(8)]
+    await until(lambda: len(lines) == 8)
+    for task in tasks:
+        task.cancel()
+    try:
+        await until(lambda: len(list(tmp_path.glob("asked-*"))) == 8, 10)
+        await asyncio.wait_for(asyncio.to_thread(os.listdir, tmp_path), 10)
+        assert not any(task.done() for task in tasks)
+    finally:
+        (tmp_path / "go").touch()
+        await asyncio.wait(tasks)
 
 
 async def test_cancelling_during_the_start_leaves_nothing(tmp_path):

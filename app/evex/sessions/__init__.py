@@ -214,7 +214,7 @@ class Sessions:
     async def _recover(self) -> list[Turn]:
         """End what a daemon that crashed left running, and take up what has gone on without it."""
         if unfinished := await self.store.unfinished():
-            await asyncio.to_thread(end_marked, {turn.mark for turn in unfinished}, STOP_GRACE_SEC)
+            await end_marked({turn.mark for turn in unfinished}, STOP_GRACE_SEC)
         cut_short = []
         for turn in unfinished:
             if self.take_up and (request := await self.take_up(turn)):

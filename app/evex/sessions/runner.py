@@ -17,6 +17,7 @@ from evex.sessions.queue import Ticket
 from evex.sessions.records import Status, Turn, TurnRequest
 from evex.sessions.store import Store
 from evex.settings import Settings
+from evex.system.clock import awake_timeout
 from evex.system.tasks import Background
 
 log = logging.getLogger(__name__)
@@ -95,7 +96,7 @@ class Runner:
         allowed = await authorize(self.turn, self._request)
         seconds = self._request.timeout_sec or allowed.settings.defaults.timeout_sec
         try:
-            async with asyncio.timeout(seconds):
+            async with awake_timeout(seconds):
                 try:
                     return await self._attempt(allowed, may_resume=True)
                 except ResumeFailed:

@@ -10,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from evex.core.errors import EvexError
+from evex.system.clock import awake_timeout
 from evex.system.launchers import BATCH_SUFFIXES, unwrap_launcher
 from evex.system.spawn import Spawned
 from evex.system.trees import end_marked, new_mark
@@ -137,20 +138,24 @@ class _Child:
         if sys.platform == "win32":
             command[:1] = await asyncio.to_thread(_without_batch_file, command[0], env)
         spawned = Spawned(command, env, cwd, stdin, self._mark, self._receive)
+        ends: list[asyncio.Future[Any]] = [spawned.exited, self._fault]
+        timed_out = False
         try:
-            ends: list[asyncio.Future[Any]] = [spawned.exited, self._fault]
-            ended, _ = await asyncio.wait(ends, timeout=timeout_sec, return_when=asyncio.FIRST_COMPLETED)
+            async with awake_timeout(timeout_sec):
+                await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        except TimeoutError:
+            timed_out = not spawned.exited.done()
         finally:
             await despite_cancellation(asyncio.ensure_future(self._finish(spawned, sweep)))
         if self._fault.done():
             raise self._fault.result()
-        return spawned.exited.result(), not ended
+        return spawned.exited.result(), timed_out
 
     async def _finish(self, spawned: Spawned, sweep: bool) -> None:
         if not spawned.exited.done():
-            await asyncio.to_thread(end_marked, [self._mark], STOP_GRACE_SEC)
+            await end_marked([self._mark], STOP_GRACE_SEC)
         elif sweep or not await self._wait_drained(0.1):
-            await asyncio.to_thread(end_marked, [self._mark], LEFTOVER_GRACE_SEC)
+            await end_marked([self._mark], LEFTOVER_GRACE_SEC)
         spawned.kill_group()
         await spawned.exited
         await self._wait_drained(1)

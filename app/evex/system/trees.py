@@ -5,12 +5,14 @@ gets a mark, a random number that its descendants inherit and that no reused pid
 limit on file locks, which the kernel ignores and which survives `env -i`. Elsewhere it is a variable.
 """
 
+import asyncio
 import os
 import secrets
 import sys
 import threading
 import time
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -78,8 +80,16 @@ def was_running_at(pid: int, moment: float) -> bool:
     return False
 
 
-def end_marked(marks: Collection[int], grace_sec: float) -> None:
-    """Ask the marked processes and their descendants to stop, then kill what is left. This blocks."""
+async def end_marked(marks: Collection[int], grace_sec: float) -> None:
+    """Ask the marked processes and their descendants to stop, then kill what is left."""
+    # It mostly sleeps, so in the shared pool a few of these would hold up all work on the disk.
+    thread = ThreadPoolExecutor(1, "stopping")
+    ending = thread.submit(_end, marks, grace_sec)
+    thread.shutdown(wait=False)
+    await asyncio.shield(asyncio.wrap_future(ending))
+
+
+def _end(marks: Collection[int], grace_sec: float) -> None:
     doomed = _find(marks)
     for process in doomed:
         with suppress(*_GONE):
