@@ -7,7 +7,7 @@ from evex.system.turnstile import Turnstile
 pytestmark = pytest.mark.anyio
 
 
-async def test_it_bounds_quick_work_and_is_not_held_up_by_slow_work():
+async def test_it_bounds_quick_work_and_is_not_held_up_by_slow_work(monkeypatch):
     inside, most = set(), []
 
     async def visit(turnstile, stay):
@@ -23,6 +23,11 @@ async def test_it_bounds_quick_work_and_is_not_held_up_by_slow_work():
 
     impatient, everyone = Turnstile(2, long_sec=0.05), asyncio.Barrier(10)
     await asyncio.gather(*(visit(impatient, everyone.wait) for _ in range(10)))
+    # No place was given back twice. The clock stands still, so that nobody stays long on a busy machine.
+    loop = asyncio.get_running_loop()
+    now = loop.time()
     most.clear()
-    await asyncio.gather(*(visit(impatient, lambda: asyncio.sleep(0)) for _ in range(10)))
-    assert max(most) < 10  # no place was given back twice
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "time", lambda: now)
+        await asyncio.gather(*(visit(impatient, lambda: asyncio.sleep(0)) for _ in range(10)))
+    assert max(most) == 2

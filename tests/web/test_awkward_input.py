@@ -1,13 +1,16 @@
 """Every argument of every tool, given values that parsers, databases, git and command lines are apt to choke on."""
 
 import json
+import re
 from uuid import uuid4
 
 import psutil
 import pytest
+from jsonschema import Draft202012Validator
 
 from evex import main_capability_token
 from evex.core.capabilities import MAX_TOKEN_CHARS
+from evex.tools.arguments import as_meant
 from tests.rigs import BIN, until
 from tests.rigs.bridge import Bridge
 from tests.rigs.gateway import HOST_TOKEN, SECRET, call_tool, http, rpc
@@ -48,8 +51,22 @@ def awkward_calls(tool, valid):
     return [call_with(value, tool["name"], arguments) for arguments in holed for value in AWKWARD]
 
 
-def is_a_fault_of_ours(answer):
-    return "INTERNAL_ERROR" in answer or "-32603" in answer or "Internal Server Error" in answer
+def flaw(tool, request, answer):
+    """What is wrong with the answer, if anything. A refusal explains itself, and only what is published is accepted."""
+    if len(json.dumps(answer, ensure_ascii=False).encode()) > 100_000:
+        return "too large"
+    if "error" in answer:
+        return None if answer["error"]["code"] in (-32700, -32600, -32602) else "a fault of ours"
+    content = answer["result"]["structuredContent"]
+    if json.loads(answer["result"]["content"][0]["text"]) != content:
+        return "its text and its structure differ"
+    if answer["result"]["isError"]:
+        code, message = content["error"]["code"], content["error"]["message"]
+        explained = re.fullmatch(r"[A-Z_]+", code) and code != "INTERNAL_ERROR" and len(message.split()) > 3
+        return None if explained else f"refused with {code}"
+    schema, arguments = tool["inputSchema"], json.loads(request)["params"]["arguments"]
+    errors = Draft202012Validator(schema).iter_errors(as_meant(arguments or {}, schema))
+    return next((f"accepted: {error.message[:99]}" for error in errors), None)
 
 
 def mission(checkout):
@@ -79,8 +96,8 @@ async def test_through_http(serve, provider, sample, caplog):
                 control = call_with("", tool["name"], valid.get(tool["name"], {}))
                 assert not (await client.post("/mcp", content=control, headers=headers)).json()["result"]["isError"]
                 for body in awkward_calls(tool, valid.get(tool["name"], {})):
-                    if is_a_fault_of_ours((await client.post("/mcp", content=body, headers=headers)).text):
-                        faults.append(body[:500])
+                    if wrong := flaw(tool, body, (await client.post("/mcp", content=body, headers=headers)).json()):
+                        faults.append((wrong, body[:500]))
         client.headers["Authorization"] = f"Bearer {HOST_TOKEN}"
         for holed in with_a_hole({"main_id": main_id, "ttl_sec": 1}):
             for value in AWKWARD:
@@ -140,8 +157,8 @@ def test_through_the_shim(capped):
             host.write(frame + b"\n")
             while "method" in (answer := host.read()):
                 pass
-            if is_a_fault_of_ours(json.dumps(answer)):
-                faults.append(frame[:500])
+            if wrong := flaw(tool, frame, answer):
+                faults.append((wrong, frame[:500]))
     assert faults == []
 
 

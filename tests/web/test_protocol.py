@@ -1,7 +1,6 @@
 """Clients that are slow, greedy or gone, against the server as `evex serve` runs it."""
 
 import asyncio
-import gc
 import resource
 import socket
 import struct
@@ -30,7 +29,35 @@ def held():
 
 
 @pytest.fixture
-async def port(bridge, monkeypatch, caplog):
+def connections(monkeypatch):
+    """The server's end of each open connection."""
+    ends = set()
+
+    class Watched(protocol.BoundedHttp):
+        reviews = received = 0
+
+        def connection_made(self, transport):
+            ends.add(self)
+            super().connection_made(transport)
+
+        def connection_lost(self, error):
+            ends.discard(self)
+            super().connection_lost(error)
+
+        def data_received(self, data):
+            self.received += len(data)
+            super().data_received(data)
+
+        def review(self, now):
+            self.reviews += 1
+            super().review(now)
+
+    monkeypatch.setattr(serve, "BoundedHttp", Watched)
+    return ends
+
+
+@pytest.fixture
+async def port(bridge, connections, monkeypatch, caplog):
     """Once the test's clients are dealt with, the server holds no more descriptors or tasks than before."""
     monkeypatch.setenv("EVEX_HOST_TOKEN", HOST_TOKEN)
     monkeypatch.setenv("EVEX_MESSAGING_SECRET", SECRET)
@@ -40,7 +67,8 @@ async def port(bridge, monkeypatch, caplog):
     caplog.set_level("INFO", "evex")
     serving = asyncio.create_task(serve.serve(load_settings()))
     await until(lambda: "serving" in caplog.messages)
-    await asyncio.sleep(serve.REVIEW_SEC)
+    assert b" 200 " in await answer_to(port, head("GET /healthz", "", "Connection: close"))
+    await until(lambda: not connections)
     before = held()
     yield port
     spare_tasks = 2  # sse-starlette's watcher, and one of the server's own timers
@@ -69,7 +97,7 @@ async def answer_to(port, *pieces):
     return said
 
 
-async def test_a_stalled_client_is_dropped_and_a_long_answer_is_not(port, monkeypatch):
+async def test_a_stalled_client_is_dropped_and_a_long_answer_is_not(port, connections, monkeypatch):
     monkeypatch.setattr(protocol, "STALL_SEC", 0.5)
     main = main_capability_token(SECRET, uuid4())
     stalled = [
@@ -85,25 +113,27 @@ async def test_a_stalled_client_is_dropped_and_a_long_answer_is_not(port, monkey
     async with asyncio.timeout(30):
         for said in await asyncio.gather(*(answer_to(port, *pieces) for pieces in stalled)):
             assert b"REQUEST_TIMEOUT" in said
-    await asyncio.sleep(2 * serve.REVIEW_SEC)
+    await until(lambda: len(connections) == 1)
+    [streaming] = connections
+    reviews = streaming.reviews
+    await until(lambda: streaming.reviews > reviews + protocol.STALL_SEC / serve.REVIEW_SEC, 20)
     assert b"snapshot" in await events.read(2**16)
     assert not events.at_eof()
     listener.close()
 
 
-async def test_a_client_that_does_not_read_is_dropped(port, monkeypatch):
+async def test_a_client_that_does_not_read_is_dropped(port, connections, monkeypatch):
     monkeypatch.setattr(protocol, "STALL_SEC", 0.2)
     with socket.create_connection(("127.0.0.1", port)) as end:
         end.sendall(head("GET /healthz"))
         await asyncio.to_thread(end.recv, 1)
-        served = (one for one in gc.get_objects() if type(one) is protocol.BoundedHttp)
-        [connection] = [one for one in served if one.client == end.getsockname()]
+        [connection] = connections
         connection.transport.write(b"x" * 2**25)  # no page is larger than the kernel's buffers
         connection.transport.close()
-        await until(lambda: connection not in connection.connections, 20)
+        await until(lambda: not connections, 20)
 
 
-async def test_clients_that_vanish_leave_nothing_behind(port):
+async def test_clients_that_vanish_leave_nothing_behind(port, connections):
     main = main_capability_token(SECRET, uuid4())
     call = b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"list_children"}}'
     requests = [
@@ -114,29 +144,32 @@ async def test_clients_that_vanish_leave_nothing_behind(port):
         head("GET /events"),
         b"GET /",
     ]
-    for pause in (0, 0.1):
+    for heard_first in (False, True):
         ends = [socket.create_connection(("127.0.0.1", port)) for _ in range(5 * len(requests))]
         for end, request in zip(ends, requests * 5, strict=True):
             end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             end.sendall(request)
-        await asyncio.sleep(pause)
+        if heard_first:
+            ours = {end.getsockname() for end in ends}
+            await until(lambda ours=ours: ours <= {one.client for one in connections if one.received})
         for end in ends:
             end.close()
     async with http(base_url=f"http://127.0.0.1:{port}") as client:
         assert (await client.get("/readyz")).status_code == 200
 
 
-async def test_headers_pipelines_and_connections_are_bounded(port, monkeypatch):
+async def test_headers_pipelines_and_connections_are_bounded(port, connections, monkeypatch):
     endless = [b"a" * 2**15] * 100
     chunked = head("POST /capabilities", HOST_TOKEN, "Transfer-Encoding: chunked")
     for start in (b"GET /", b"GET / HTTP/1.1\r\na: ", chunked + b"0\r\na: "):
         assert b"HEADERS_TOO_LARGE" in await answer_to(port, start, *endless)
     assert b" 400 " in await answer_to(port, head("GET /healthz") * 100)
 
+    await until(lambda: not connections)
     monkeypatch.setattr(protocol, "MAX_CONNECTIONS", 1)
     with socket.create_connection(("127.0.0.1", port)):
         assert b"CONNECTION_LIMIT" in await answer_to(port)
-    await asyncio.sleep(0.1)
+    await until(lambda: not connections)
     assert b" 200 " in await answer_to(port, head("GET /healthz", "", "Connection: close"))
 
 
