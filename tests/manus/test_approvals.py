@@ -44,7 +44,7 @@ async def test_one_question_shows_the_real_text_destination_and_cost(desk, manus
     assert sent["message"] == {"content": prompt, "connectors": [], "force_skills": [], "task_references": []}
     assert (sent["agent_profile"], sent["share_visibility"]) == ("manus-1.6", "private")
     assert [each["state"] for each in (await desk("list_approvals"))["approvals"]] == ["consumed"] * 2
-    kinds = [event.kind for event in await desk.local.events.after(0)]
+    kinds = await desk.local.database.read(lambda db: [kind for (kind,) in db.execute("SELECT kind FROM events")])
     assert (kinds.count("APPROVAL_CHANGED"), kinds.count("BUDGET_CHANGED")) == (3, 1)
     assert (await desk("wait", wait_sec=0))["messages"] == []
 

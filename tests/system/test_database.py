@@ -63,12 +63,13 @@ async def test_an_event_exists_and_wakes_only_if_its_change_commits(tmp_path):
         if subject == "failing":
             raise KeyError
 
+    def subjects(connection):
+        return [subject for (subject,) in connection.execute("SELECT subject FROM events ORDER BY id")]
+
     async with db.opened(tmp_path):
         change = events.next_change()
         with pytest.raises(KeyError):
             await db.write(lambda connection: append(connection, "failing"))
-        assert (change.is_set(), await events.after(0)) == (False, [])
+        assert (change.is_set(), await db.read(subjects)) == (False, [])
         await db.write(lambda connection: [append(connection, subject) for subject in "aba"])
-        assert change.is_set()
-        first, _, last = await events.after(0)
-        assert await events.after(first.id, subject="a") == [last]
+        assert (change.is_set(), await db.read(subjects)) == (True, ["a", "b", "a"])

@@ -112,6 +112,16 @@ def test_a_restart_repeats_nothing(bridge, how):
     assert heard(bridge.host().initialize()) == []
 
 
+def test_a_daemon_that_makes_way_for_another_repeats_nothing(bridge, clis):
+    host = bridge.host().initialize()
+    call = host.start_call("delegate_task", **TASK)
+    eventually(lambda: host.read().get("method") == "notifications/progress")
+    bridge.configure(**clis.config(bridge.project, server={"idleExitSec": 500}))  # as soon as the turn has ended
+    assert host.result(call)["output"] == "the result"
+    eventually(lambda: bridge.starts() == 2)
+    assert heard(host) == []
+
+
 def test_an_answer_of_the_last_daemon_that_is_cancelled_comes_from_the_next(bridge):
     host = bridge.host().initialize()
     call = leave_unread(host)

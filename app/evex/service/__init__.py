@@ -12,6 +12,8 @@ from evex.core.errors import EvexError
 from evex.core.ports import Inbox, Provider
 from evex.missions.service import Missions
 from evex.service.diagnostics import diagnostic_tools
+from evex.service.history import prune_history
+from evex.service.housekeeping import Housekeeping
 from evex.service.keys import open_control, openhands_client
 from evex.service.local import Local
 from evex.service.missions import Gateway
@@ -66,6 +68,7 @@ class Service:
         self._parts: list[Local | Planning | Missions] = [
             part for part in (self.local, self.planning, self.missions) if part
         ]
+        self.housekeeping = Housekeeping(current, [partial(prune_history, self.local.database)] if self.local else [])
         self.tools = ToolTable([*local_tools, *gateway.tools], current, partial(check_names, current, self.worktrees))
 
     async def authenticate(self, token: str) -> Capability:
@@ -89,6 +92,7 @@ class Service:
             await stack.enter_async_context(self.worktrees.running())
             for part in self._parts:
                 await stack.enter_async_context(part.running())
+            await stack.enter_async_context(self.housekeeping.running())
             yield
 
     def _current_settings(self) -> Settings:

@@ -63,10 +63,9 @@ class Store:
         return {turn.session_id for turn in turns}
 
     async def counts(self) -> dict[str, int]:
-        # No row is ever deleted, so the last row id is the count, without a scan.
         query = """SELECT
-            (SELECT coalesce(max(rowid), 0) FROM sessions) AS sessions,
-            (SELECT coalesce(max(rowid), 0) FROM turns) AS turns,
+            (SELECT count(*) FROM sessions) AS sessions,
+            (SELECT count(*) FROM turns) AS turns,
             (SELECT count(*) FROM turns WHERE ended_at IS NULL AND status = 'queued') AS queued,
             (SELECT count(*) FROM turns WHERE ended_at IS NULL AND status = 'running') AS running"""
         return await self._database.read(lambda db: dict(db.execute(query).fetchone()))

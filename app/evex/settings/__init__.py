@@ -19,6 +19,8 @@ class Limits(MissionLimits, LocalLimits):
 
     max_concurrent_checks: int = Field(4, ge=1)
     """How many checks and set-ups run at once; the rest wait."""
+    keep_days: int | None = Field(None, ge=1, le=36_500)
+    """How long finished history stays in the database; by default, for ever."""
 
 
 class Settings(LocalSettings):

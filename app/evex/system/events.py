@@ -69,12 +69,6 @@ class Events:
         row = db.execute(query, (project, subject, key)).fetchone()
         return row["id"] if row else None
 
-    async def after(self, cursor: int, *, subject: str | None = None, limit: int = 100) -> list[Event]:
-        about = "" if subject is None else "AND subject = :subject"
-        query = f"SELECT * FROM events WHERE id > :cursor {about} ORDER BY id LIMIT :limit"
-        values = {"cursor": cursor, "subject": subject, "limit": limit}
-        return await self._database.read(lambda db: list(map(Event.from_row, db.execute(query, values))))
-
     def next_change(self) -> asyncio.Event:
         """Set by the next append. Take it before reading and wait on it after, and nothing slips between."""
         return self._appended
