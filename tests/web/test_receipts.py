@@ -116,7 +116,7 @@ def test_a_daemon_that_makes_way_for_another_repeats_nothing(bridge, clis):
     host = bridge.host().initialize()
     call = host.start_call("delegate_task", **TASK)
     eventually(lambda: host.read().get("method") == "notifications/progress")
-    bridge.configure(**clis.config(bridge.project, server={"idleExitSec": 500}))  # as soon as the turn has ended
+    bridge.configure(**clis.config(bridge.project, server={"port": 0}))  # takes a restart, once the turn has ended
     assert host.result(call)["output"] == "the result"
     eventually(lambda: bridge.starts() == 2)
     assert heard(host) == []

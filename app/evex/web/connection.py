@@ -3,7 +3,7 @@
 import asyncio
 import shlex
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import anyio
@@ -47,6 +47,7 @@ class Peer:
     token: str = ""
     operator: bool = False  # an `evex` command. The shim never says so, which keeps operations from MCP hosts
     await_reading: AwaitReading | None = None  # for a peer that cannot be asked for receipts
+    receipts: Receipts | None = None  # its connection's, for the handlers of its calls
 
 
 class Switchboard:
@@ -93,10 +94,9 @@ class Switchboard:
         return not request["method"].startswith("evex/")
 
     async def _identify(self, context: Context) -> Caller:
-        connection: Connection = context.lifespan_context
-        peer = connection.peer
-        if connection.receipts:
-            current_parcel.set(connection.receipts.parcel_of(context.request_id))
+        peer: Peer = context.lifespan_context
+        if peer.receipts:
+            current_parcel.set(peer.receipts.parcel_of(context.request_id))
         await self.reloader.refresh()
         if not peer.host:
             return await self.service.authenticate(peer.token)
@@ -149,7 +149,7 @@ class Connection:
 
         async with anyio.create_task_group() as group:
             group.start_soon(read)
-            await serve_dual_era_loop(server, messages, self, lifespan_state=self)
+            await serve_dual_era_loop(server, messages, self, lifespan_state=replace(self.peer, receipts=self.receipts))
 
     def hand_over(self) -> None:
         """Tell the shim which requests it may put to the next daemon, and answer none from now on."""
