@@ -16,6 +16,8 @@ STARTABLE = ("idle", "paused", "error")
 # A request that waits for a tool holds one of the server's few threads, and without threads everything stalls.
 _MAX_BLOCKED = 2
 _IN_TRANSIT_SEC = 1
+# The first post since a conversation was loaded takes its lock to start the agent, and then queues for it again.
+_LOCKS_PER_POST = 2
 _RUN_DELAYS_SEC = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 
 
@@ -74,12 +76,13 @@ class Posts:
 
     async def _has_arrived(self, conversation: Json, message: Message) -> bool:
         """Settle the fate of an earlier post, which outlives its sender and is invisible while it waits for a tool."""
-        if await self._is_safe(conversation["id"], message):
-            return True
-        await asyncio.sleep(_IN_TRANSIT_SEC)
-        # An empty PATCH queues for the same first-come lock, so once it returns that post has landed or never will.
-        async with self._room_for(conversation):
-            await self._client.request("PATCH", at(conversation["id"]), {}, patient=True)
+        for _ in range(_LOCKS_PER_POST):
+            if await self._is_safe(conversation["id"], message):
+                return True
+            await asyncio.sleep(_IN_TRANSIT_SEC)
+            # An empty PATCH queues for the same first-come lock, so once it returns that post has had its turn.
+            async with self._room_for(conversation):
+                await self._client.request("PATCH", at(conversation["id"]), {}, patient=True)
         return await self._is_safe(conversation["id"], message)
 
     async def _is_safe(self, conversation_id: str, message: Message) -> bool:
