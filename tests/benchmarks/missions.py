@@ -2,19 +2,17 @@
 
 import asyncio
 import itertools
-import json
 import shlex
 import shutil
 import time
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from uuid import uuid4
-
-from websockets.asyncio.client import connect
 
 from evex.core.ports import Access
 from evex.demo.script import reply, script, shell, wait_for
 from evex.providers.openhands.admission import PROMPT
+from evex.providers.openhands.client import Client
 from evex.providers.openhands.hooks import hook_config
 from evex.providers.openhands.log import status_in
 from tests.benchmarks.figures import Figure, in_turn, timed
@@ -36,12 +34,14 @@ async def git(cwd, *arguments):
 @asynccontextmanager
 async def stream(openhands, conversation_id):
     """Gives a function that waits for an event."""
-    async with connect(f"ws{openhands.url[4:]}/sockets/session/{conversation_id}", proxy=None, max_size=None) as socket:
-        await socket.send(json.dumps({"type": "auth", "session_api_key": openhands.api_key}))
-        await socket.recv()
+    async with (
+        aclosing(Client(openhands.url, openhands.api_key)) as client,
+        client.socket(f"/sockets/session/{conversation_id}") as socket,
+    ):
+        await socket.receive()
 
         async def event_with(wanted):
-            while not wanted(json.loads(await socket.recv()).get("event", {})):
+            while not wanted((await socket.receive_json()).get("event", {})):
                 pass
             return time.perf_counter()
 

@@ -1,7 +1,6 @@
 """Counts the requests that OpenHands gets while many Children are watched and nothing happens."""
 
 import asyncio
-import re
 
 from evex.demo.script import wait_for
 from tests.rigs.gateway import Gateway
@@ -22,6 +21,4 @@ async def idle_run(folder, *, children, seconds):
             await proxy.falls_silent(for_sec=2)
             before = len(proxy.requests)
             await asyncio.sleep(seconds)
-            metrics = (await gateway.as_host("GET", "/metrics")).text
-            watched = int(re.search(r"^evex_watched_children (\d+)", metrics, re.MULTILINE)[1])
-            return {"watched": watched, "seconds": seconds, "requests": len(proxy.requests) - before}
+            return {"watched": await gateway.watched(), "seconds": seconds, "requests": len(proxy.requests) - before}

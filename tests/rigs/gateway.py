@@ -131,6 +131,10 @@ class Gateway:
         await self.openhands.create(agent, main_id, **fields)
         return Main(self, main_id, token, child_agent)
 
+    async def watched(self):
+        metrics = (await self.as_host("GET", "/metrics")).text
+        return int(re.search(r"^evex_watched_children (\d+)", metrics, re.MULTILINE)[1])
+
     def waiting(self):
         """The letters in `control/` that have not been handed over."""
         folders = [self.workspace / "control" / name for name in ("outbox", "orders")]
@@ -150,10 +154,13 @@ class Main:
 
     def request(self, task_key, *steps, role="writer", mission=None, **more):
         """The arguments of `create_child`, for a Child that follows these steps."""
-        whole = {"immediate_task": script(*steps), "checkout": self.gateway.sample.checkout(self.branch(task_key))}
+        whole = {"immediate_task": script(*steps), "checkout": self.checkout(task_key)}
         whole |= {"allowed_mutations": ["edit and commit"]} if role in WRITING_ROLES else {}
         agent = {"agent": self._child_agent} if self._child_agent else {}
         return {"task_key": task_key, "role": role, "mission": whole | (mission or {}), **agent, **more}
+
+    def checkout(self, task_key):
+        return self.gateway.sample.checkout(self.branch(task_key))
 
     def branch(self, task_key):
         return f"work/{self.id[:8]}/{task_key}"
@@ -179,6 +186,10 @@ class Main:
 
     async def messages(self):
         return await self.gateway.openhands.messages(self.id)
+
+    async def received(self):
+        """The messages that its agent can read."""
+        return await self.gateway.openhands.readable_messages(self.id)
 
     async def receives(self, count, timeout=120):
         """All its messages, once there are at least this many."""

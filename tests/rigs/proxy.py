@@ -23,6 +23,7 @@ class Proxy(socketserver.ThreadingTCPServer):
         self.requests = []
         self.open = set()
         self.on_request = lambda line: None  # called before the request is passed on
+        self.rewrite = bytes  # changes what passes in either direction, and must keep its length
         self.cut_after = None  # given a request line, says whether to hang up on the sender once it is passed on
 
     def __enter__(self):
@@ -66,7 +67,7 @@ class _Relay(socketserver.BaseRequestHandler):
             for end in (client, upstream):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             proxy.open.add(client)
-            threading.Thread(target=_pass_back, args=(upstream, client), daemon=True).start()
+            threading.Thread(target=_pass_back, args=(proxy, upstream, client), daemon=True).start()
             line = ""
             try:
                 while data := client.recv(1 << 20):
@@ -76,7 +77,7 @@ class _Relay(socketserver.BaseRequestHandler):
                     cut = data.endswith(b"}") and proxy.cut_after and proxy.cut_after(line)
                     if cut:
                         _hang_up(client)
-                    upstream.sendall(data)
+                    upstream.sendall(proxy.rewrite(data))
                     if cut:
                         upstream.recv(1, socket.MSG_PEEK)  # stay until the server has dealt with it
             finally:
@@ -84,10 +85,10 @@ class _Relay(socketserver.BaseRequestHandler):
                 _hang_up(upstream)
 
 
-def _pass_back(upstream, client):
+def _pass_back(proxy, upstream, client):
     with suppress(OSError):
         while data := upstream.recv(1 << 20):
-            client.sendall(data)
+            client.sendall(proxy.rewrite(data))
     _hang_up(client)
     _hang_up(upstream)
 

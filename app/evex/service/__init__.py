@@ -81,7 +81,7 @@ class Service:
         if not await asyncio.to_thread(os.access, self.control.root, os.W_OK):
             raise EvexError("WORKSPACE_UNWRITABLE", "The workspace cannot be written. Check its mount.")
         if self._openhands:
-            await self._openhands.get("/api/conversations/search?limit=1")  # unlike /ready, this tries the key
+            await self._openhands.require_usable()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

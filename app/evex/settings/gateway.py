@@ -42,6 +42,8 @@ class MissionLimits(Section):
     """How long after it was issued a capability can be kept alive by renewals."""
     child_capability_sec: int = Field(86400, ge=1)
     """How long a Child's capability lasts after it starts or is resumed."""
+    child_turn_sec: int = Field(7200, ge=1)
+    """How long one turn of a Child on OpenHands may run."""
     local_child_turn_sec: int = Field(7200, ge=1)
     """How long one turn of a local Child may run."""
     child_start_sec: int = Field(3600, ge=1)

@@ -29,7 +29,7 @@ async def openhands_findings(settings: Settings, running_at: str | None) -> list
     findings = [_secret(settings)]
     async with aclosing(client):
         try:
-            await client.get("/api/conversations/search?limit=1")  # unlike /ready, this tries the key
+            await client.require_usable()
             findings.append(Finding("openhands", "ok", "It answers and accepts the key."))
             findings.append(await _workspace(client, settings.workspace_root))
             findings.append(await _way_back(client, settings, running_at))

@@ -1,13 +1,16 @@
 """OpenHands gives an ACP agent one prompt at a time, and moves its cursor on only when a prompt ends well."""
 
+import json
 from itertools import takewhile
 
 from evex.core.messages import ORDERS
 from evex.core.model import Json
 from evex.providers.openhands.client import Client, at
+from evex.providers.openhands.commands import program, run_python
 from evex.providers.openhands.log import envelope_of, is_acp, status_in
 
 _IN_FLIGHT, _CURSOR = "acp_inflight_prompt_user_message_id", "acp_last_prompt_user_message_id"
+_CODEX_FAILURE = program("codex_failure")
 
 
 def is_between_prompts(conversation: Json) -> bool:
@@ -15,6 +18,18 @@ def is_between_prompts(conversation: Json) -> bool:
     reached = conversation["agent_state"].get(_IN_FLIGHT) or conversation["agent_state"].get(_CURSOR)
     finished = is_acp(conversation) and conversation["execution_status"] == "finished"
     return finished and reached != conversation["last_user_message_id"]
+
+
+async def hidden_failure(client: Client, conversation: Json, response: str) -> str | None:
+    """Codex ends a turn normally when its model fails, with the cause and an empty line as its last words.
+
+    Any answer could end so. Only Codex's own record of the session tells the two apart.
+    """
+    state = conversation["agent_state"]
+    if not ("codex" in state.get("acp_agent_name", "").lower() and response.endswith("\n\n")):
+        return None
+    place = state["acp_session_id"], f"{conversation['persistence_dir']}/acp/codex"
+    return json.loads(await run_python(client, _CODEX_FAILURE, *place, purpose="read Codex's session")) or None
 
 
 async def forget_cut_prompts(client: Client, conversation: Json) -> None:

@@ -10,6 +10,7 @@ from evex.core.errors import EvexError, Unavailable
 from evex.core.missions import Child
 from evex.core.model import Json
 from evex.core.ports import Access
+from evex.providers.openhands.acp import hidden_failure
 from evex.providers.openhands.client import Client, at
 from evex.providers.openhands.hooks import hook_config
 from evex.providers.openhands.launch import agent_fields, server_names
@@ -111,7 +112,11 @@ class Admission:
             cause = tail_of(await self._client.events(child.id, limit=20)).error
             if cause is None:
                 raise Unavailable("OPENHANDS_FAILED", f"The start-up check was cut short ({status}).")
-            raise EvexError("START_FAILED", f"The agent could not start: {cause[:1000]} Fix that, then call again.")
+            raise _failed_to_start(cause)
+        if is_acp(conversation):
+            response = tail_of(await self._client.events(child.id, limit=20)).response
+            if cause := await hidden_failure(self._client, conversation, response):
+                raise _failed_to_start(cause)
         if others := sorted((conversation["agent"].get("mcp_config") or {}).keys() - server_names(child)):
             raise EvexError(
                 "OTHER_MCP_SERVERS",
@@ -129,6 +134,10 @@ class Admission:
     async def _discard(self, child: Child) -> None:
         self._streams.drop(child)
         await self._client.request("DELETE", at(child.id), expect=(400, 404))
+
+
+def _failed_to_start(cause: str) -> EvexError:
+    return EvexError("START_FAILED", f"The agent could not start: {cause[:1000]} Fix that, then call again.")
 
 
 def _acp_model(child: Child) -> str:

@@ -5,9 +5,10 @@ A message takes five requests, which through httpx would cost more than all the 
 
 import asyncio
 import json
+import re
 import socket
-from collections.abc import AsyncGenerator, Container
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Container
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
@@ -23,6 +24,9 @@ from evex.system.metrics import UPSTREAM
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=30)
 _PATIENT = aiohttp.ClientTimeout(sock_connect=5)
 _MAX_CONNECTIONS = 128
+_OPENING_SEC = 10
+_MAX_FRAME_BYTES = 2**24
+_OLDEST_VERSION = (1, 56)
 _IDLE_SEC = 2  # well under the five after which uvicorn closes a connection, perhaps under a request
 
 
@@ -44,21 +48,43 @@ class Client:
         self.url = str(URL(url)).rstrip("/")
         self.api_key = api_key
         self._session: aiohttp.ClientSession | None = None
+        self._sockets: aiohttp.ClientSession | None = None  # apart, since each holds its connection for a whole turn
 
     async def aclose(self) -> None:
-        if self._session:
-            await self._session.close()
+        for session in filter(None, (self._session, self._sockets)):
+            await session.close()
+
+    async def require_usable(self) -> None:
+        """Raises unless the server answers, takes our key and is new enough."""
+        await self.get("/api/conversations/search?limit=1")  # unlike /ready, this tries the key
+        await self.require_version()
+
+    async def require_version(self) -> None:
+        version = str((await self.get("/server_info")).get("version"))
+        numbers = re.match(r"(\d+)\.(\d+)", version)  # a build from source may have none
+        if numbers and (int(numbers[1]), int(numbers[2])) < _OLDEST_VERSION:
+            raise EvexError(
+                "OPENHANDS_TOO_OLD",
+                f"OpenHands is version {version}, on which Children cannot start. "
+                f"Upgrade its agent server to {'.'.join(map(str, _OLDEST_VERSION))} or later.",
+            )
+
+    @asynccontextmanager
+    async def socket(self, path: str) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        self._sockets = self._sockets or self._open(max_connections=0)
+        closing = aiohttp.ClientWSTimeout(ws_close=1)
+        opening = self._sockets.ws_connect(self.url + path, max_msg_size=_MAX_FRAME_BYTES, timeout=closing)
+        async with await asyncio.wait_for(opening, _OPENING_SEC) as opened:
+            yield opened
 
     async def request(
         self, method: str, path: str, body: Json | None = None, *, expect: Container[int] = (), patient: bool = False
     ) -> Reply:
         """Raises for an error status that is not in `expect`. A `patient` request waits as long as it takes."""
-        self._session = self._session or self._open()
+        self._session = self._session or self._open(_MAX_CONNECTIONS)
         url, timeout = URL(self.url + path, encoded=True), _PATIENT if patient else _TIMEOUT
         try:
-            async with self._session.request(
-                method, url, json=body, timeout=timeout, allow_redirects=False
-            ) as response:
+            async with self._session.request(method, url, json=body, timeout=timeout) as response:
                 reply = Reply(response.status, await response.read())
         except (aiohttp.ClientError, TimeoutError) as error:
             UPSTREAM.labels("none").inc()
@@ -99,16 +125,26 @@ class Client:
         reply = await self.request("GET", path, expect=(404,))
         return list(reply.json()["items"]) if reply.is_success else []
 
-    def _open(self) -> aiohttp.ClientSession:
+    def _open(self, max_connections: int) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=_MAX_CONNECTIONS, keepalive_timeout=_IDLE_SEC, socket_factory=_probed),
+            connector=aiohttp.TCPConnector(limit=max_connections, keepalive_timeout=_IDLE_SEC, socket_factory=_probed),
             headers={"X-Session-API-Key": self.api_key} if self.api_key else None,
             cookie_jar=aiohttp.DummyCookieJar(),
+            middlewares=(_without_redirects,),
         )
 
 
 def at(conversation_id: str) -> str:
     return f"/api/conversations/{conversation_id}"
+
+
+async def _without_redirects(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """Following one would hand our key to another address, and a socket has no option against it."""
+    response = await send(request)
+    if 300 <= response.status < 400:
+        response.close()
+        raise _fault(Reply(response.status, b""), f"{request.method} {request.url.path}")
+    return response
 
 
 def _probed(address: aiohttp.AddrInfoType) -> socket.socket:

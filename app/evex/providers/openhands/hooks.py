@@ -4,6 +4,7 @@ from shlex import join, quote
 
 from evex.core.model import Json
 from evex.core.ports import Access
+from evex.providers.openhands.commands import python
 
 _PYTHON_POST = (
     "import sys, urllib.request as r; r.build_opener(r.ProxyHandler({}))"
@@ -24,5 +25,4 @@ def stop_command(access: Access) -> str:
     """Always exits 0, since a Stop hook that fails can send the agent back to work. Anyone may read its token."""
     url, bearer = f"{access.url}/completion-hook", f"Bearer {access.hook_token}"
     curl = ["curl", "-q", "-s", "-m", "10", "--noproxy", "*", "-d", "", "-H", f"Authorization: {bearer}", url]
-    python = ["python3", "-I", "-c", _PYTHON_POST, url, bearer]  # -I: import nothing from the checkout
-    return f"{{ {join(curl)} || {join(python)}; }} </dev/null >/dev/null 2>&1; exit 0"
+    return f"{{ {join(curl)} || {join(python(_PYTHON_POST, url, bearer))}; }} </dev/null >/dev/null 2>&1; exit 0"

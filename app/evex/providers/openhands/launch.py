@@ -11,6 +11,7 @@ from evex.core.missions import Child
 from evex.core.model import Json
 from evex.core.ports import Access
 from evex.providers.openhands.client import Client
+from evex.providers.openhands.processes import mark_of
 from evex.providers.openhands.reaching import our_server
 from evex.settings import Settings
 from evex.system.files import write_durably
@@ -23,6 +24,7 @@ _SERVER_KEYS = (
     *(f"OH_SESSION_API_KEYS_{n}" for n in range(8)),
 )
 _WITHHELD = dict.fromkeys(_SERVER_KEYS, "withheld-by-evex")
+_TERMINALS = ("terminal", "TerminalTool")
 _SHORTEST_SECRET = 12  # OpenHands masks a secret wherever it appears, so a short word must not become one
 
 
@@ -45,9 +47,16 @@ async def agent_fields(client: Client, settings: Settings, child: Child, access:
 def _inline(agent: Json, child: Child, servers: Json) -> tuple[Json, dict[str, str]]:
     agent = agent | {"mcp_config": servers}
     if agent.get("kind") == "ACPAgent":
-        return {"agent": agent}, _WITHHELD
+        return {"agent": agent}, _WITHHELD | mark_of(child)
+    if "tools" in agent:
+        agent["tools"] = [_marked(tool, child) if tool.get("name") in _TERMINALS else tool for tool in agent["tools"]]
     chosen = {"model": child.model, "reasoning_effort": child.reasoning_effort}
     return {"agent": agent | {"llm": agent.get("llm", {}) | {key: value for key, value in chosen.items() if value}}}, {}
+
+
+def _marked(terminal: Json, child: Child) -> Json:
+    params = terminal.get("params") or {}
+    return terminal | {"params": params | {"env": (params.get("env") or {}) | mark_of(child)}}
 
 
 async def _from_profile(client: Client, settings: Settings, child: Child, servers: Json) -> tuple[Json, dict[str, str]]:
@@ -61,7 +70,7 @@ async def _from_profile(client: Client, settings: Settings, child: Child, server
             "or name a profile that has none in openhands.agentProfile.",
         )
     servers, secrets = _with_placeholders(servers)
-    secrets |= _WITHHELD if profile["agent_kind"] == "acp" else {}
+    secrets |= _WITHHELD | mark_of(child) if profile["agent_kind"] == "acp" else {}
     if preview["secret_refs"] is not None and (missing := sorted(secrets.keys() - set(preview["secret_refs"]))):
         raise EvexError(
             "PROFILE_DROPS_SECRETS",

@@ -1,14 +1,15 @@
 """Reads what OpenHands says of a conversation. Lists of events are newest first."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
 from evex.core.backend import Counts
-from evex.core.messages import read_message
+from evex.core.messages import ORDERS, read_message
 from evex.core.model import Json
 
 CUT_OFF = "The OpenHands server restarted while this turn was running. resume_mission continues it."
+TIME_OUT_KEY = "evex-time-out:"  # starts the key of the cancel that a time limit sends
 
 
 def is_acp(conversation: Json) -> bool:
@@ -40,7 +41,25 @@ def envelope_of(event: Json) -> Json:
 
 
 def is_prompt(event: Json) -> bool:
-    return bool(event["kind"] == "MessageEvent" and event["source"] == "user")
+    return bool(event.get("kind") == "MessageEvent" and event["source"] == "user")
+
+
+def is_order(event: Json) -> bool:
+    return is_prompt(event) and envelope_of(event).get("kind") in ORDERS
+
+
+def is_cancel(event: Json) -> bool:
+    return is_prompt(event) and envelope_of(event).get("kind") == "CANCEL_MISSION"
+
+
+def is_time_out(event: Json) -> bool:
+    return is_cancel(event) and envelope_of(event)["message_key"].startswith(TIME_OUT_KEY)
+
+
+def time_out_in(events: Sequence[Json]) -> str | None:
+    """The error, if a time limit has stopped the turn and no other has been asked for."""
+    since_last_run = takewhile(lambda event: status_in(event) != "running" and not is_order(event), events)
+    return next((envelope_of(event)["reason"] for event in since_last_run if is_time_out(event)), None)
 
 
 def status_in(event: Json) -> str | None:
@@ -61,9 +80,8 @@ class Tail:
     def is_unread(self) -> bool:
         return self.prompt is not None and self.status is None and self.error is None
 
-    @property
-    def prompt_kind(self) -> str | None:
-        return envelope_of(self.prompt).get("kind") if self.prompt else None
+    def follows(self, is_of_kind: Callable[[Json], bool]) -> bool:
+        return self.prompt is not None and is_of_kind(self.prompt)
 
 
 def tail_of(events: Sequence[Json]) -> Tail:

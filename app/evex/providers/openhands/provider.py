@@ -8,7 +8,7 @@ from functools import partial
 from itertools import dropwhile
 
 from evex.core.errors import EvexError
-from evex.core.messages import ORDERS, Message
+from evex.core.messages import Message
 from evex.core.missions import Child, ChildRequest, Main
 from evex.core.model import Json
 from evex.core.ports import Access, Listener, Sighting
@@ -18,10 +18,23 @@ from evex.providers.openhands import acp
 from evex.providers.openhands.admission import Admission
 from evex.providers.openhands.checks import run_check
 from evex.providers.openhands.client import Client, at
-from evex.providers.openhands.log import CUT_OFF, is_acp, is_in_step, is_prompt, tail_of, without_later_prompts
+from evex.providers.openhands.deadlines import Deadlines
+from evex.providers.openhands.log import (
+    CUT_OFF,
+    is_acp,
+    is_cancel,
+    is_in_step,
+    is_order,
+    is_prompt,
+    is_time_out,
+    tail_of,
+    time_out_in,
+    without_later_prompts,
+)
 from evex.providers.openhands.posts import STARTABLE, Posts, unsaved
+from evex.providers.openhands.processes import end_processes
 from evex.providers.openhands.streams import Streams
-from evex.providers.openhands.tags import SETTLED, child_in, ending_key, is_settled, sighting_of
+from evex.providers.openhands.tags import SETTLED, child_in, ending_key, failure_key, is_settled, sighting_of, status_of
 from evex.settings import CurrentSettings
 
 _TAIL_EVENTS = 20
@@ -43,10 +56,12 @@ class OpenHands:
         self._listener, self._access = listener, access
         self._streams = Streams(self._client, self._posts, listener)
         self._admission = Admission(self._client, self._posts, self._streams)
+        self._deadlines = Deadlines(self._client, self._settings, listener)
         async with aclosing(self._client):
             try:
                 yield
             finally:
+                self._deadlines.close()
                 await self._streams.close()
 
     async def holds(self, recipient_id: str, message: Message) -> bool:
@@ -77,6 +92,7 @@ class OpenHands:
             )
 
     async def start(self, child: Child) -> None:
+        await self._client.require_version()
         await self._admission.run(self._settings(), child, self._access(child))
 
     async def send(self, child: Child, message: Message, *, again: bool) -> None:
@@ -90,9 +106,10 @@ class OpenHands:
 
     async def stop(self, child: Child, notice: Message) -> None:
         interrupted = await self._client.request("POST", f"{at(child.id)}/interrupt", expect=(400, 404), patient=True)
+        await end_processes(self._client, child)
         if interrupted.is_success and not await self.holds(child.id, notice):
             await self._posts.post_text(child.id, notice.as_text())  # a record: nothing runs until a resume
-        self._streams.drop(child)
+        self._let_go(child)
 
     async def observe(self, child: Child) -> Ending | None:
         first, doubt_sec = await self._look(child)
@@ -110,7 +127,7 @@ class OpenHands:
             # A PATCH replaces all tags, and people may have added their own.
             await self._client.request("PATCH", at(child.id), {"tags": conversation["tags"] | {SETTLED: ending.key}})
         if ending.status not in SUSPENDED:
-            self._streams.drop(child)
+            self._let_go(child)
 
     async def survey(self, among: Sequence[Child] | None = None) -> list[Sighting]:
         if among is None:  # OpenHands cannot filter by tag
@@ -126,36 +143,71 @@ class OpenHands:
         """The ending, if there is one, and how long it must last to be believed."""
         conversation = await self._client.conversation(child.id)
         if conversation is None:
+            self._let_go(child)
             return Ending(key="deleted", status="deleted", error="Its conversation was deleted in OpenHands."), 0
-        status = conversation["execution_status"]
+        status = status_of(conversation)
         ending = Ending(key=ending_key(conversation), status=status, settled=is_settled(conversation))
         if ending.settled and status not in SUSPENDED:
-            self._streams.drop(child)
+            self._let_go(child)
             return ending, 0
-        if self._streams.follow(child, may_block=is_in_step(conversation)).run_asked or status == "running":
-            return None, 0
+        stream = self._streams.follow(child, may_block=is_in_step(conversation))
+        if status == "running":
+            await self._enforce_limit(child, status)
+        elif stream.run_asked:
+            self._deadlines.begin(child)
+        else:
+            return await self._read_ending(child, conversation, ending)
+        return None, 0
+
+    async def _read_ending(self, child: Child, conversation: Json, ending: Ending) -> tuple[Ending | None, float]:
+        status = ending.status
         newest = await self._client.events(child.id, limit=_TAIL_EVENTS)
+        # A deletion takes seconds, and shows as a pause meanwhile. The search has waited for its end.
+        if not newest and not await self._client.conversation(child.id):
+            return await self._look(child)
         events = without_later_prompts(newest, conversation["last_user_message_id"])
-        tail = tail_of(events)
-        if tail.prompt_kind == "CANCEL_MISSION":
+        tail, time_out = tail_of(events), time_out_in(events)
+        if tail.follows(is_cancel) and not tail.follows(is_time_out):
             return replace(ending, status="canceled"), 0
-        if status == "idle" or (tail.is_unread and status in STARTABLE and tail.prompt_kind in ORDERS):
+        if (status == "idle" and not time_out) or (tail.is_unread and status in STARTABLE and tail.follows(is_order)):
             await self._streams.run(child, (status,))
+            self._deadlines.begin(child)
             return None, 0
-        if tail.is_unread:
+        if time_out:
+            ending = _failed(ending, conversation, time_out)
+        if tail.is_unread and not tail.follows(is_time_out):
             # Messages pile up in front of a deputy that has stopped. They neither explain nor renew its stop.
             tail = tail_of(list(dropwhile(is_prompt, events)))
             if not ending.settled and conversation["tags"].get(SETTLED, "").endswith(f":{status}"):
                 await self.settle(child, ending)
                 return replace(ending, settled=True), 0
+        if time_out:
+            return ending, 0
+        if status == "paused" and not ending.settled:  # perhaps by a replica that died half-way through a time-out
+            await self._enforce_limit(child, status)
         cause = (tail.error or CUT_OFF) if status == "error" else _CAUSES.get(status)
         moving = events != newest or tail.status not in (None, status) or acp.is_between_prompts(conversation)
         doubt_sec = _PAUSE_SEC if status == "paused" else _BLINK_SEC if moving or cause == CUT_OFF else 0
+        if status == "finished" and (failure := await acp.hidden_failure(self._client, conversation, tail.response)):
+            return _failed(ending, conversation, failure), doubt_sec
         return replace(ending, response=tail.response, error=cause), doubt_sec
+
+    async def _enforce_limit(self, child: Child, status: str) -> None:
+        if notice := await self._deadlines.overdue(child, is_running=status == "running"):
+            await self.stop(child, notice)
+            self._listener.changed(child)
+
+    def _let_go(self, child: Child) -> None:
+        self._streams.drop(child)
+        self._deadlines.forget(child)
 
     async def _some(self, ids: Sequence[str]) -> list[Json]:
         batches = ("&ids=".join(ids[start : start + _BATCH]) for start in range(0, len(ids), _BATCH))
         return [found for batch in batches for found in await self._client.get(f"/api/conversations?ids={batch}")]
+
+
+def _failed(ending: Ending, conversation: Json, cause: str) -> Ending:
+    return replace(ending, key=failure_key(conversation), status="error", error=cause)
 
 
 _CAUSES = {

@@ -4,12 +4,12 @@ OpenHands and its ACP agents obey the server's `HTTP_PROXY`, and a conversation 
 would be used, the Child gets a small program in place of our address, which passes each message on directly.
 """
 
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from evex.core.model import Json
 from evex.core.ports import Access
 from evex.providers.openhands.client import Client
+from evex.providers.openhands.commands import program, python
 
 # It prints no proxy's address, which may hold a password.
 _ASK = (
@@ -17,7 +17,7 @@ _ASK = (
     '|${NO_PROXY-$no_proxy}|${no_proxy-$NO_PROXY}"'
 )
 _ASK_SEC = 20
-_RELAY = Path(__file__).with_name("relay.py").read_text("utf-8")
+_RELAY = program("relay")
 
 
 async def our_server(client: Client, access: Access) -> Json:
@@ -26,5 +26,5 @@ async def our_server(client: Client, access: Access) -> Json:
     has_proxy, *exempt = (answer.json()["stdout"] or "y||").replace(" ", "").strip().split("|")
     if not has_proxy or all(urlsplit(url).hostname in hosts.split(",") for hosts in exempt):
         return {"url": url, "headers": {"Authorization": bearer}}
-    # -I: import nothing from the checkout.
-    return {"command": "python3", "args": ["-I", "-c", _RELAY, url], "env": {"EVEX_AUTHORIZATION": bearer}}
+    command, *arguments = python(_RELAY, url)
+    return {"command": command, "args": arguments, "env": {"EVEX_AUTHORIZATION": bearer}}

@@ -2,24 +2,28 @@
 
 import asyncio
 import json
+import logging
 from collections.abc import Container
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 
-from websockets.asyncio.client import connect
-from websockets.exceptions import WebSocketException
+from aiohttp import ClientError, ClientWebSocketResponse, WSMsgType
 
-from evex.core.errors import Unavailable
+from evex.core.errors import EvexError, Unavailable
 from evex.core.missions import Child
+from evex.core.model import Json
 from evex.core.ports import Listener
 from evex.providers.openhands.client import Client
-from evex.providers.openhands.log import status_in
+from evex.providers.openhands.log import is_cancel, status_in
 from evex.providers.openhands.posts import Posts
 from evex.system.metrics import WATCHED
 from evex.system.tasks import Background
 
+log = logging.getLogger(__name__)
+
 _RECONNECT_SEC = 1
-_MAX_FRAME_BYTES = 2**24
+_MIN_SILENCE_SEC, _MAX_SILENCE_SEC = 2, 30
+_WORTH_PARSING = ('"execution_status"', '"ConversationErrorEvent"', "CANCEL_MISSION")  # most frames are tokens
 
 
 @dataclass
@@ -28,6 +32,7 @@ class Stream:
     opened: asyncio.Event = field(default_factory=asyncio.Event)  # or failed to
     stirred: asyncio.Event = field(default_factory=asyncio.Event)
     run_asked: bool = False  # and the status does not show it yet
+    is_running: bool = False
 
 
 class Streams:
@@ -73,48 +78,66 @@ class Streams:
         await self._background.close()
 
     async def _follow(self, child: Child, stream: Stream, may_block: bool) -> None:
-        url = f"ws{self._client.url.removeprefix('http')}/sockets/session/{child.id}"
         try:
-            async with AsyncExitStack() as slow:
-                if may_block:
-                    await asyncio.wait_for(slow.enter_async_context(self._slow_opening), 5)
-                async with connect(
-                    url,
-                    proxy=None,
-                    compression=None,
-                    max_size=_MAX_FRAME_BYTES,
-                    ping_timeout=120,
-                    close_timeout=1,
-                ) as socket:
-                    if self._client.api_key:
-                        await socket.send(json.dumps({"type": "auth", "session_api_key": self._client.api_key}))
-                    await socket.recv()  # `sync`: from here on nothing is missed
-                    await slow.aclose()
-                    stream.opened.set()
-                    self._stir(child, stream)
-                    while True:
-                        self._read(await socket.recv(decode=False), child, stream)
-        except (OSError, WebSocketException):
+            await self._listen(child, stream, may_block)
+        except Exception as error:  # whatever it was, it may have hidden a change
+            if not isinstance(error, OSError | ClientError | EvexError):
+                log.warning("could not read an event", extra={"child_id": child.id, "cause": type(error).__name__})
             if stream.opened.is_set():
                 self._listener.lost_track()
-        stream.opened.set()
-        await asyncio.sleep(_RECONNECT_SEC)
+            stream.opened.set()
+            await asyncio.sleep(_RECONNECT_SEC)
         del self._streams[child.id]
-        self._stir(child, stream)  # the look that follows opens a new socket, once OpenHands answers
+        self._stir(child, stream)  # the look that follows opens a new socket, if there is still a turn to follow
 
-    def _read(self, frame: bytes, child: Child, stream: Stream) -> None:
-        # Most frames are tokens and tool output, and not worth parsing.
-        if b'"execution_status"' not in frame and b'"ConversationErrorEvent"' not in frame:
-            return
-        event = json.loads(frame).get("event", {})
-        status = status_in(event)
-        if status == "idle":
-            self._stir(child, stream)
-        elif status or event.get("kind") == "ConversationErrorEvent":
-            stream.run_asked = False
-            if status != "running":
+    async def _listen(self, child: Child, stream: Stream, may_block: bool) -> None:
+        """Returns when the Child has been deleted or stopped, by whichever replica."""
+        async with AsyncExitStack() as slow:
+            if may_block:
+                await asyncio.wait_for(slow.enter_async_context(self._slow_opening), 5)
+            async with self._client.socket(f"/sockets/session/{child.id}") as socket:
+                await _frame(socket)  # `sync`: from here on nothing is missed
+                await slow.aclose()
+                stream.opened.set()
                 self._stir(child, stream)
+                while (event := await self._next_event(socket, child, stream)) is not None and not is_cancel(event):
+                    self._note(event, child, stream)
+
+    async def _next_event(self, socket: ClientWebSocketResponse, child: Child, stream: Stream) -> Json | None:
+        """None if the conversation is gone. Deleting it pauses a turn that runs, but is otherwise silent."""
+        silence_sec = _MIN_SILENCE_SEC
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if stream.is_running else silence_sec):
+                    return _event_in(await _frame(socket))
+            if await self._client.conversation(child.id) is None:
+                return None
+            silence_sec = min(silence_sec * 2, _MAX_SILENCE_SEC)
+
+    def _note(self, event: Json, child: Child, stream: Stream) -> None:
+        if event.get("key") == "full_state":
+            stream.is_running = event["value"]["execution_status"] == "running"
+        elif status := status_in(event):
+            is_expected = stream.run_asked and status == "running"
+            stream.is_running = status == "running"
+            stream.run_asked &= status == "idle"
+            if not is_expected:
+                self._stir(child, stream)
+        elif event.get("kind") == "ConversationErrorEvent":
+            stream.run_asked = False
+            self._stir(child, stream)
 
     def _stir(self, child: Child, stream: Stream) -> None:
         stream.stirred.set()
         self._listener.changed(child)
+
+
+async def _frame(socket: ClientWebSocketResponse) -> str:
+    frame = await socket.receive()
+    if frame.type != WSMsgType.TEXT:
+        raise ConnectionError
+    return str(frame.data)
+
+
+def _event_in(frame: str) -> Json:
+    return dict(json.loads(frame).get("event", {})) if any(word in frame for word in _WORTH_PARSING) else {}

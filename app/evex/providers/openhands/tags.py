@@ -36,14 +36,24 @@ def ending_key(conversation: Json) -> str:
     return f"{conversation['last_user_message_id']}:{conversation['execution_status']}"
 
 
+def failure_key(conversation: Json) -> str:
+    """For an error that OpenHands does not show as one: a time-out, or a failure of Codex's model."""
+    return f"failed:{ending_key(conversation)}"
+
+
 def is_settled(conversation: Json) -> bool:
-    return bool(conversation["tags"].get(SETTLED) == ending_key(conversation))
+    return conversation["tags"].get(SETTLED) in (ending_key(conversation), failure_key(conversation))
+
+
+def status_of(conversation: Json) -> str:
+    has_failed = conversation["tags"].get(SETTLED) == failure_key(conversation)
+    return "error" if has_failed else str(conversation["execution_status"])
 
 
 def sighting_of(conversation: Json) -> Sighting | None:
     if (child := child_in(conversation)) is None:
         return None
-    status = conversation["execution_status"]
+    status = status_of(conversation)
     return Sighting(
         child=child,
         status="queued" if status == "idle" else status,
