@@ -1,1 +1,1 @@
-"""A seeded run of Child turns on the real OpenHands server, under faults of every kind."""
+"""Seeded runs of real agents under faults of every kind, judged by what their Mains received."""
