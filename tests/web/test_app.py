@@ -237,7 +237,7 @@ async def test_a_canceled_child_and_its_own_children_are_refused_until_resumed(s
 
 async def test_a_forged_or_moved_letter_is_not_delivered(serve, provider, sample, tmp_path):
     async def never(*arguments, **options):
-        raise OSError
+        raise ConnectionError
 
     async with serve() as client:
         main_id = str(uuid4())
@@ -258,7 +258,7 @@ async def test_a_forged_or_moved_letter_is_not_delivered(serve, provider, sample
 
 async def test_a_child_can_queue_only_so_many_messages(serve, provider, sample, monkeypatch):
     async def unreachable(*arguments, **options):
-        raise OSError
+        raise ConnectionError
 
     async def ask(key):
         token = provider.access["look"].token
