@@ -91,7 +91,7 @@ async def end_marked(marks: Collection[int], grace_sec: float) -> None:
 
 def _end(marks: Collection[int], grace_sec: float) -> None:
     doomed = _find(marks)
-    for process in doomed:
+    for process in _parents_first(doomed):
         with suppress(*_GONE):
             process.terminate()
     if doomed:
@@ -114,6 +114,22 @@ def _find(marks: Collection[int]) -> set[psutil.Process]:
         except _GONE:
             continue
     return {process for process in found if process.pid != os.getpid() and _is_alive(process)}
+
+
+def _parents_first(processes: Collection[psutil.Process]) -> list[psutil.Process]:
+    """A shell that outlived its command, however briefly, would report that or go on to its next one."""
+    parents: dict[int, int] = {}
+    for process in processes:
+        with suppress(*_GONE):
+            parents[process.pid] = process.ppid()
+
+    def depth(pid: int) -> int:
+        steps = 0
+        while pid in parents and steps < len(parents):
+            pid, steps = parents[pid], steps + 1
+        return steps
+
+    return sorted(processes, key=lambda process: depth(process.pid))
 
 
 def _is_alive(process: psutil.Process) -> bool:
