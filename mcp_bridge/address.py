@@ -3,7 +3,7 @@
 import os
 import socket
 
-from mcp_bridge.config import Source
+from mcp_bridge.config import ConfigSource
 from mcp_bridge.errors import EvexError
 
 _MAX_SOCKET_PATH_BYTES = 100
@@ -71,7 +71,7 @@ class Address:
         return end
 
 
-def locate(source: Source) -> Address:
+def locate(source: ConfigSource) -> Address:
     values = source.read()
     server = values.get("server")
     local = os.environ.get("EVEX_ALLOWED_ROOTS") or values.get("allowedRoots")
@@ -82,7 +82,7 @@ def locate(source: Source) -> Address:
     return Address(state_dir if local else None, _path("server.socket", named) if named else None)
 
 
-def not_configured(source: Source) -> EvexError:
+def not_configured(source: ConfigSource) -> EvexError:
     missing = f"{source.file} has no allowedRoots" if source.file else "There is no config file"
     return EvexError(
         "NOT_CONFIGURED",

@@ -10,7 +10,7 @@ DEFAULT_FILE = "~/.agent-bridge/config.json"
 MAX_BYTES = 2**20
 
 
-class Source:
+class ConfigSource:
     """Where the config comes from: `named`, `AGENT_BRIDGE_CONFIG`, bundle mode, the default file or nowhere."""
 
     def __init__(self, named: str | os.PathLike[str] | None = None) -> None:

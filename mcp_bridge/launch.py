@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from mcp_bridge.address import Address
-from mcp_bridge.config import Source
+from mcp_bridge.config import ConfigSource
 from mcp_bridge.errors import EvexError
 
 MAX_LOG_BYTES = 5 * 2**20
@@ -32,7 +32,7 @@ class Launcher:
         self._fault: EvexError | None = None
         self._retry_at = 0.0
 
-    def advance(self, source: Source, address: Address) -> None:
+    def advance(self, source: ConfigSource, address: Address) -> None:
         """Call this for as long as nothing listens."""
         if self._fault and time.monotonic() < self._retry_at:
             raise self._fault
@@ -50,7 +50,7 @@ class Launcher:
             os.close(lock)
 
 
-def _spawn(source: Source, log_path: str, lock: int) -> int:
+def _spawn(source: ConfigSource, log_path: str, lock: int) -> int:
     """Return where in the log the daemon's lines start."""
     # The daemon serves every host, so it takes neither this one's capability nor its modules.
     env = {name: text for name, text in os.environ.items() if not name.startswith(("PYTHON", "EVEX_CAPABILITY"))}
@@ -68,7 +68,7 @@ def _spawn(source: Source, log_path: str, lock: int) -> int:
                 stderr=log,
                 pass_fds=[lock],
                 start_new_session=True,
-                preexec_fn=_leave_the_family,
+                preexec_fn=_double_fork,
             )
     except OSError as error:
         raise EvexError("DAEMON_START_FAILED", f"Cannot start the daemon: {error}. Run `evex doctor`.") from None
@@ -86,7 +86,7 @@ def _last_words(log_path: str, start: int) -> EvexError:
     return EvexError("DAEMON_START_FAILED", f"The daemon ended as it started: {last} (see {log_path}).")
 
 
-def _leave_the_family() -> None:
+def _double_fork() -> None:
     """A host that ends may kill all its descendants, and turns must outlive it."""
     if os.fork():
         os._exit(0)

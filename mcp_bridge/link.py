@@ -7,7 +7,7 @@ import time
 
 from mcp_bridge import Json, handshake
 from mcp_bridge.address import Address, locate, not_configured
-from mcp_bridge.config import Source
+from mcp_bridge.config import ConfigSource
 from mcp_bridge.errors import EvexError
 from mcp_bridge.framing import READ_BYTES, BadFrame, Framing, dump, intact, parse
 
@@ -58,7 +58,7 @@ class Dialer:
         self._release: Json = {"build": handshake.build(), "python": sys.executable}
 
     def connect(self) -> Link:
-        source = Source(self._config)
+        source = ConfigSource(self._config)
         address = locate(source)
         if not (key_file := address.holder_key if self.capability else address.host_key):
             raise not_configured(source)
@@ -91,7 +91,7 @@ class Dialer:
             f"{address.owner() or 'The daemon'} did not answer in {CONNECT_SEC} s. See its log, or end that process.",
         )
 
-    def _shake_hands(self, address: Address, key_file: str, source: Source) -> Link:
+    def _shake_hands(self, address: Address, key_file: str, source: ConfigSource) -> Link:
         link, self._launcher = Link(address.connect()), None
         try:
             link.socket.settimeout(CONNECT_SEC)
@@ -101,7 +101,7 @@ class Dialer:
                 if os.fstat(key.fileno()).st_uid != os.getuid():
                     raise EvexError("WRONG_USER", f"{key_file} belongs to another user. Run as the user who runs EVEX.")
                 proof = handshake.answer(key.read().strip(), hello, challenge)
-            link.exchange({**proof, **self._introduction, **self._authority()})
+            link.exchange({**proof, **self._introduction, **self._tokens()})
             link.socket.settimeout(None)
         except BaseException:
             link.socket.close()
@@ -109,7 +109,7 @@ class Dialer:
         self._release = {}
         return link
 
-    def _authority(self) -> Json:
+    def _tokens(self) -> Json:
         if self.capability:
             return {"capability": self.capability}
         try:

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from evex.core.capabilities import main_capability_token
-    from evex.web.app import create_app
+    from evex.http.app import create_app
 
 __all__ = ["create_app", "main_capability_token"]
 
 # Loaded on first use: the web stack takes half a second to import, and most commands do not need it.
-_HOMES = {"create_app": "evex.web.app", "main_capability_token": "evex.core.capabilities"}
+_HOMES = {"create_app": "evex.http.app", "main_capability_token": "evex.core.capabilities"}
 
 
 def __getattr__(name: str) -> object:

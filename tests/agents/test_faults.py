@@ -10,7 +10,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from evex.agents import claude, codex, gemini
+from evex.agents.kinds import claude, codex, gemini
 from evex.agents.launch import Program
 from evex.core.backend import Job, Report
 from evex.settings import Settings

@@ -14,7 +14,7 @@ import tomlkit
 from evex.core.backend import McpServer
 from evex.core.inputs import Inputs
 from evex.demo.script import mcp, reply, script, shell, tool, write
-from evex.sessions import TurnRequest
+from evex.turns.records import TurnRequest
 from tests.rigs.clis import AGENTS, DUMMY_KEY
 from tests.rigs.indexes import Server
 from tests.rigs.local import processes_in
@@ -229,7 +229,7 @@ async def test_a_capability_never_goes_to_a_proxy(bridge, project, monkeypatch, 
         ours = McpServer(url=f"http://127.0.0.1:{hub.server_port}/mcp", token="evx1_planted-bearer-token")
         asked = {"project": "project", "agent": agent, "cwd": project, "owner": "child", "timeout_sec": 60}
         request = TurnRequest(prompt=script(mcp("report")), mcp=ours, **asked)
-        turn = await bridge.local.sessions.ended(await bridge.local.sessions.start(request))
+        turn = await bridge.local.turns.ended(await bridge.local.turns.start(request))
         await asyncio.to_thread(hub.shutdown)
     assert (turn.status, len(hub.calls)) == ("completed", 1), turn  # the proxy passes nothing on
 
@@ -257,7 +257,7 @@ async def test_an_owned_turn_has_one_mcp_server_whose_token_it_cannot_see(bridge
             extras=False,
             mcp=McpServer(url=f"http://127.0.0.1:{hub.server_port}/mcp", token=token),
         )
-        turn = await bridge.local.sessions.ended(await bridge.local.sessions.start(request))
+        turn = await bridge.local.turns.ended(await bridge.local.turns.start(request))
         await asyncio.to_thread(hub.shutdown)
     assert turn.status == "completed", turn
     [(authorization, command_lines)] = hub.calls

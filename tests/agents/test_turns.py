@@ -52,7 +52,7 @@ async def test_a_session_resumes_natively_and_by_transcript_once_the_cli_has_los
     assert "first answer" in last_request(clis)
 
     shown = json.dumps([await bridge("get_session", session_id=session), await bridge.whole(third, "stderr")])
-    for turn in await bridge.local.sessions.store.turns(session, start=0, stop=3):
+    for turn in await bridge.local.turns.store.turns(session, start=0, stop=3):
         assert turn.native_id not in shown
 
 

@@ -15,10 +15,10 @@ import psutil
 from evex.core.missions import Child, child_id
 from evex.core.worktrees import Worktree
 from evex.demo.openhands import free_port
-from evex.missions.roster import Roster
-from evex.service.keys import open_control
+from evex.missions.store import ChildStore
 from evex.settings import Settings
 from evex.settings.secrets import Secrets
+from evex.wiring.keys import open_control
 from tests.benchmarks.figures import Figure, cpu_sec, in_turn, resident_mb
 from tests.benchmarks.load import Connection
 from tests.benchmarks.upstream import MAIN_PREFIX
@@ -72,7 +72,7 @@ class Stand:
         control, authority = open_control(lambda: settings)
         children = [sample_child(MAIN_PREFIX + str(uuid4())[8:], "task", self._folder) for _ in range(count)]
         for child in children:
-            await Roster(control).admit(child)
+            await ChildStore(control).admit(child)
         return [authority.child_tokens(child)[0] for child in children], [child.main_id for child in children]
 
     async def burst(self, process, tokens, summary, calls=CALLS_A_BURST):

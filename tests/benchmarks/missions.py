@@ -11,10 +11,10 @@ from uuid import uuid4
 
 from evex.core.ports import Access
 from evex.demo.script import reply, script, shell, wait_for
-from evex.providers.openhands.admission import PROMPT
-from evex.providers.openhands.client import Client
-from evex.providers.openhands.hooks import hook_config
-from evex.providers.openhands.log import status_in
+from evex.openhands.admission import PROMPT
+from evex.openhands.client import OpenHandsClient
+from evex.openhands.hooks import hook_config
+from evex.openhands.log import status_in
 from tests.benchmarks.figures import Figure, in_turn, timed
 from tests.benchmarks.load import Connection
 from tests.rigs import until
@@ -35,7 +35,7 @@ async def git(cwd, *arguments):
 async def stream(openhands, conversation_id):
     """Gives a function that waits for an event."""
     async with (
-        aclosing(Client(openhands.url, openhands.api_key)) as client,
+        aclosing(OpenHandsClient(openhands.url, openhands.api_key)) as client,
         client.socket(f"/sockets/session/{conversation_id}") as socket,
     ):
         await socket.receive()

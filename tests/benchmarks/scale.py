@@ -11,10 +11,10 @@ import httpx
 from evex.demo.dialects import CLI_DIALECTS
 from evex.demo.model import ScriptedModel
 from evex.demo.script import reply, script
-from evex.missions.roster import Roster
-from evex.providers.local import records
-from evex.service.keys import open_control
+from evex.missions.local import records
+from evex.missions.store import ChildStore
 from evex.settings import Settings
+from evex.wiring.keys import open_control
 from tests.benchmarks.figures import Figure, in_turn, timed
 from tests.benchmarks.messages import sample_child
 from tests.rigs.bridge import Bridge, eventually, is_gone
@@ -32,7 +32,7 @@ def copy(db, table, row, **changes):
 async def multiply(bridge, turns, children):
     """Copy one real turn until there are so many, in sessions of ten. The oldest sessions are Children's."""
     settings = Settings.model_validate(json.loads(bridge.config.read_text()) | {"stateDir": bridge.state})
-    roster = Roster(open_control(lambda: settings)[0])
+    roster = ChildStore(open_control(lambda: settings)[0])
     with closing(sqlite3.connect(bridge.state / "evex.db")) as db, db:
         db.row_factory = sqlite3.Row
         [session], [turn], texts, events = (

@@ -7,8 +7,8 @@ from unittest.mock import patch
 from uuid import uuid4
 
 from evex.core.sizes import json_bytes
-from evex.service.keys import open_control
 from evex.settings import Settings
+from evex.wiring.keys import open_control
 from mcp_bridge.link import Dialer
 from tests.benchmarks.figures import Figure, in_turn, resident_mb, timed
 from tests.benchmarks.load import Connection

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from evex.cli.doctor import examine
+from evex.cli.doctor.examine import examine
 from evex.demo.openhands import free_port
 from tests.rigs import BIN
 from tests.rigs.manus import ManusServer

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from evex.agents import Agents
+from evex.agents.registry import Agents
 from evex.cli.doctor.trials import run_trial
 from evex.demo.script import reply, script
 from evex.settings import Settings

@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evex.core.transcript import Exchange, transcript
+from evex.turns.transcript import Exchange, transcript
 
 OPEN, CLOSE = "<UNTRUSTED_BRIDGE_TRANSCRIPT>", "</UNTRUSTED_BRIDGE_TRANSCRIPT>"
 texts = st.builds(str.__mul__, st.sampled_from([CLOSE, "@/etc/passwd ", '"\\\n', "한", "a"]), st.integers(0, 300))

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from evex.service.keys import signing_secrets
 from evex.settings.load import load_settings, setting_path
+from evex.wiring.keys import signing_secrets
 from tests.rigs import BIN, PROJECT
 from tests.rigs.shipping import compose_services, run
 
@@ -74,4 +74,4 @@ def test_kubernetes(tmp_path, monkeypatch):
 def test_the_systemd_unit(tmp_path):
     unit, env = PROJECT / "deploy/evex.service", {**os.environ, "XDG_RUNTIME_DIR": str(tmp_path)}
     # It only warns of a key or value that it does not know.
-    assert "evex.service" not in run("sh", "-c", 'systemd-analyze --user verify "$0" 2>&1', unit, env=env)
+    assert "evex.wiring.service" not in run("sh", "-c", 'systemd-analyze --user verify "$0" 2>&1', unit, env=env)

@@ -1,11 +1,12 @@
-"""Generates the tool and settings references. `scripts/references` writes them."""
+"""Generates the references of tools, settings and a Child's states. `scripts/references` writes them."""
 
 import json
 import tempfile
 
 from evex.core.roles import CHILD_ACTIONS, MAIN_ACTIONS
-from evex.service import Service
+from evex.missions.rules.states import STATES
 from evex.settings import Settings
+from evex.wiring.service import Service
 from tests.rigs import PROJECT
 
 MARKER = "<!-- scripts/references generates the rest of this page from the code. -->"
@@ -65,11 +66,12 @@ class Table:
 def tools():
     with tempfile.TemporaryDirectory() as folder:
         places = {"allowedRoots": [folder], "stateDir": f"{folder}/state", "workspace": {"root": f"{folder}/work"}}
-        table = Service(Settings.model_validate(places)).tools.by_name
+        table = Service(Settings.model_validate(places)).operations.tools
     lines = []
     for tool in table.values():
-        groups = tool.toolset if isinstance(tool.toolset, tuple) else filter(None, [tool.toolset])
-        callers = [f"local hosts, in {names}"] if (names := " or ".join(f"`{group}`" for group in groups)) else []
+        callers = (
+            [f"local hosts, in {names}"] if (names := " or ".join(f"`{group}`" for group in tool.toolsets)) else []
+        )
         callers += ["Mains and deputies"] * (tool.name in MAIN_ACTIONS) + ["Children"] * (tool.name in CHILD_ACTIONS)
         audience = f"For {'; '.join(callers)}.{' Only while Manus is on.' * tool.remote}"
         lines += [f"## {tool.name}", "", tool.description, "", audience, "", *Table(tool.arguments).lines("Argument")]
@@ -80,7 +82,21 @@ def settings():
     return ["## Keys", "", *Table(Settings).lines("Key")]
 
 
-PAGES = {PROJECT / "docs/tools.md": tools, PROJECT / "docs/configuration.md": settings}
+def states():
+    """`canceling` can follow any state, which one note says better than nine arrows."""
+    arrows = [f"    {state.name} --> {then}" for state in STATES for then in state.leads_to]
+    diagram = ["stateDiagram-v2", "    [*] --> preparing", *arrows, "    note right of canceling: from any state"]
+    rows = [
+        f"| `{one.name}` | {one.meaning} | {f'`{one.status}`' if one.status else 'How it ended'} |" for one in STATES
+    ]
+    return ["```mermaid", *diagram, "```", "", "| State | Meaning | `status` |", "|---|---|---|", *rows, ""]
+
+
+PAGES = {
+    PROJECT / "docs/architecture.md": states,
+    PROJECT / "docs/tools.md": tools,
+    PROJECT / "docs/configuration.md": settings,
+}
 
 
 def current(page):

@@ -5,9 +5,8 @@ import re
 from collections import Counter
 from contextlib import suppress
 
-from evex.core.briefing import MISSION_KEY
-from evex.core.messages import Message
-from evex.providers.openhands.log import envelope_of, is_prompt
+from evex.core.messages import MISSION_KEY, Message
+from evex.openhands.log import envelope_of, is_prompt
 from tests.faults.work import is_last_word
 from tests.rigs import until
 

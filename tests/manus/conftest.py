@@ -2,7 +2,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from evex.tools.caller import Call
+from evex.core.operations import Call
 from tests.rigs.local import Bridge, Echo
 from tests.rigs.manus import PAID, ManusServer
 
@@ -49,7 +49,7 @@ def open_desk(manus, tmp_path):
         places = {"allowedRoots": [str(tmp_path)], "stateDir": str(tmp_path / "state")}
         desk = Desk({**places, **manus.config(root, tmp_path, **options)})
         desk.host.cwd = root
-        async with desk.local.running():
+        async with desk.service.running():
             yield desk
         private = [*manus.tasks, *manus.request_ids, "marker-"]
         assert not [each for each in private if each in str(desk.results)]

@@ -6,7 +6,7 @@ import pytest
 
 from evex.agents.access import secret_paths
 from evex.core.errors import EvexError
-from evex.tools.caller import Call
+from evex.core.operations import Call
 from tests.rigs import until
 from tests.rigs.manus import CONSENT, KEY, PAID
 

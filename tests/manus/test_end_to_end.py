@@ -14,7 +14,7 @@ import pytest
 
 from evex.cli.client import Client
 from evex.demo.script import mcp, script
-from evex.system.trees import marking, new_mark
+from evex.system.process_tree import marking, new_mark
 from tests.rigs import BIN
 from tests.rigs.bridge import eventually
 from tests.rigs.clis import CLI_BIN

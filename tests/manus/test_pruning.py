@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from evex.service.history import prune_history
+from evex.upkeep.history import prune_history
 
 pytestmark = pytest.mark.anyio
 
@@ -12,7 +12,7 @@ async def test_a_task_that_waits_and_the_record_of_spending_outlast_pruning(desk
     manus.work = lambda task, text: task.wait_for("videoGenerate")
     waiting = await desk.delegate("a video")
     approvals, committed = await desk("list_approvals"), await desk.committed()
-    await desk.local.news.goodbye(desk.host)
+    await desk.local.inbox.goodbye(desk.host)
 
     await prune_history(desk.local.database, time.time() + 1)
 

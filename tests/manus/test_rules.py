@@ -5,13 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evex.agents.manus.pace import Pace
-from evex.core import approvals
-from evex.core.approvals import Cost, visible
-from evex.core.manus import calls
-from evex.core.manus.events import Event, boundary_of, events_of
+from evex.core.consent import Cost
+from evex.manus.rate_limiter import RateLimiter
+from evex.manus.rules import approvals
+from evex.manus.rules import requests as calls
+from evex.manus.rules.approvals import visible
+from evex.manus.rules.events import TaskEvent, boundary_of, events_of
 from evex.settings import Settings
-from evex.settings.remote import ManusAccount
+from evex.settings.manus import ManusAccount
 from tests.rigs.manus import Task
 
 CHOICES = st.lists(st.integers(0, 20), max_size=30)
@@ -62,13 +63,15 @@ def test_a_follow_up_sees_nothing_of_the_previous_turn_however_times_tie(steps, 
     def add(type, **payload):
         task.step_ms = next(steps)
         task.add(type, **payload)
-        return [Event(**event) for event in task.events]
+        return [TaskEvent(**event) for event in task.events]
 
     add("user_message", content="same")
     add("assistant_message", content="old")
     boundary = boundary_of(add("status_update", agent_status="stopped"))
     fixed = {"provider": {}, "data_classification": "public", "cleared_at": 0, "timeout_sec": 1}
-    call = calls.Call(verb="task.sendMessage", body={"message": {"content": "same"}}, boundary=boundary, **fixed)
+    call = calls.ManusRequest(
+        verb="task.sendMessage", body={"message": {"content": "same"}}, boundary=boundary, **fixed
+    )
     add("assistant_message", content="old, and late")
     assert events_of(call, add("status_update", agent_status="stopped")) == []
     add("user_message", content="" if rewritten else "same")
@@ -122,7 +125,7 @@ async def test_callers_share_the_limit_and_a_429_holds_them_all_for_ever_longer(
         await pace.slot()
         sent.append(now[0])
 
-    pace = Pace(10, lambda: now[0], sleep)
+    pace = RateLimiter(10, lambda: now[0], sleep)
     await asyncio.gather(*(send() for _ in range(21)))
     assert sent == [0] * 10 + [61] * 10 + [122]
     for retry_after in (0, 0, 0, 100):

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from evex.core.errors import EvexError
-from evex.sessions import TurnRequest
+from evex.turns.records import TurnRequest
 from tests.rigs import until
 from tests.rigs.manus import CONSENT, PAID
 
@@ -263,6 +263,6 @@ async def test_a_copy_from_before_the_post_does_not_send_it_again(open_desk, man
 async def test_missions_and_workboards_cannot_use_manus(desk, manus):
     request = TurnRequest(prompt="hi", project="p", agent="manus", cwd=desk.host.cwd, owner="board")
     with pytest.raises(EvexError, match="COOPERATIVE_AGENT_INCOMPATIBLE"):
-        await desk.local.sessions.start(request)
-    assert "manus" not in [each["id"] for each in await desk.local.sessions.agents.probe(remote=False)]
+        await desk.local.turns.start(request)
+    assert "manus" not in [each["id"] for each in await desk.local.turns.agents.probe(remote=False)]
     assert not manus.requests

@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from evex.core.errors import EvexError
-from evex.missions import states, supervisor
+from evex.missions import supervisor
+from evex.missions.rules import states
 from tests.rigs.missions import World
 
 picks = st.integers(0, 11)

@@ -1,6 +1,7 @@
 """What becomes of a Child that is queued, slow, canceled, deleted or cannot be heard."""
 
 import asyncio
+import shutil
 from pathlib import Path
 
 import pytest
@@ -62,7 +63,7 @@ async def test_a_child_that_was_canceled_while_queued_never_runs_unless_it_is_re
     await world.quiet()
     world.jump(days=30)
     await world.stop()
-    world.service.authority.tidy()
+    world.service.tokens.tidy()
     await world.restart()
     assert (world.turns, await world.host.statuses(), await world.host.news()) == ([], {"job": "canceled"}, [])
 
@@ -75,7 +76,7 @@ async def test_a_cancel_that_a_crash_cut_off_is_carried_out(world):
     turn = await world.turn(await world.host.create("job", agent="openhands"))
     await world.quiet()
     [sighting] = await world.service.missions.statuses.of_all()
-    await world.service.authority.cancel(sighting.child)
+    await world.service.tokens.cancel(sighting.child)
     assert await world.host.statuses() == {"job": "canceling"}
     await world.restart()
     assert (turn.ending.cancelled(), await world.host.statuses()) == (True, {"job": "canceled"})
@@ -115,7 +116,7 @@ async def test_a_child_whose_checks_run_is_not_finished(world, tmp_path):
     check = ["sh", "-c", f"until [ -e {signals}/go ]; do sleep 0.05; done"]
     world.configure(projects={str(world.project): {"checks": {"slow": check}, "readable": [signals]}})
     (await world.turn(await world.host.create("job", "writer", checks=["slow"]))).end()
-    await soon(lambda: world.service.missions.courier.workers.subjects)
+    await soon(lambda: world.service.missions.sender.workers.subjects)
     assert await world.host.statuses() == {"job": "running"}
     (signals / "go").touch()
     [wake] = await world.host.news()
@@ -190,9 +191,28 @@ async def test_a_main_that_refuses_everything_for_a_while_loses_nothing_and_the_
     turn = await world.turn(await main.create("job", checkout=main.checkout("job")))
     world.server.refuse = refusing()
     await turn.report("one")
-    await soon(lambda: world.service.missions.courier.faults)
+    await soon(lambda: world.service.missions.sender.faults)
     assert "413" in (await main.call("list_children"))["children"][0]["undelivered"]
     world.server.refuse = None
     await world.quiet()
     assert [message["message_key"] for message in main.log] == ["one"]
     assert "undelivered" not in (await main.call("list_children"))["children"][0]
+
+
+async def test_a_child_is_pruned_once_it_is_old_and_heard_and_its_worktree_has_gone(world):
+    world.configure(limits={"keepDays": 10})
+    created = {key: await world.host.create(key) for key in ("gone", "has worktree", "running")}
+    for key in ("gone", "has worktree"):
+        (await world.turn(created[key])).end()
+    await world.host.news()
+    (await world.turn(unread := await world.host.create("unread"))).end()
+    await world.quiet()
+    for each in (created["gone"], unread):
+        shutil.rmtree(each["checkout_path"])
+    await world.service.housekeeping.tidy()
+    assert len(await world.host.statuses()) == 4
+
+    world.jump(days=11)
+    await world.service.housekeeping.tidy()
+    assert await world.host.statuses() == {"has worktree": "finished", "running": "running", "unread": "finished"}
+    assert (await world.service.local.turns.store.counts())["sessions"] == 3

@@ -1,10 +1,10 @@
 import pytest
 
 from evex.core.host import Host
+from evex.core.operations import Call
 from evex.missions import service as missions
-from evex.service import Service
 from evex.settings import Settings
-from evex.tools.caller import Call
+from evex.wiring.service import Service
 from tests.rigs import until
 from tests.rigs.local import Echo
 from tests.rigs.repos import make_repository, write
@@ -23,11 +23,11 @@ async def test_a_call_does_not_wait_out_a_long_setup_and_its_failure_still_reach
     request = {"task_key": "job", "role": "qa", "agent": "codex", "mission": {"immediate_task": "Look."}}
 
     async with service.running():
-        assert (await service.tools.call("create_child", request, call))["status"] == "queued"
+        assert (await service.operations.call("create_child", request, call))["status"] == "queued"
         assert not agent.jobs
         write(signals, {"go": ""})
         await until(lambda: agent.jobs)
-        [wake] = (await service.tools.call("wait", {}, call))["messages"]
+        [wake] = (await service.operations.call("wait", {}, call))["messages"]
 
     assert "no-such-package" in agent.jobs[0].prompt
     assert wake["evidence"]["failed_setup"]["output"] == "no-such-package\n"

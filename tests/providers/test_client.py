@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
-from evex.providers.openhands.client import Client
+from evex.openhands.client import OpenHandsClient
 from tests.rigs import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -32,7 +32,10 @@ async def test_cancelled_requests_leak_no_connection_and_mix_up_no_answer():
         return psutil.Process().num_fds(), len(asyncio.all_tasks())
 
     async with await asyncio.start_server(echo_path, "127.0.0.1", backlog=1024) as server:
-        client, seeded = Client(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", None), random.Random(0)
+        client, seeded = (
+            OpenHandsClient(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", None),
+            random.Random(0),
+        )
         await client.get("/first")
         before, cancelled = held(), []
         for _ in range(6):

@@ -8,7 +8,7 @@ import pytest
 from evex.core.ports import Access
 from evex.demo.model import ScriptedModel
 from evex.demo.openhands import free_port
-from evex.providers.openhands.hooks import stop_command
+from evex.openhands.hooks import stop_command
 
 
 def run_hook(url, programs, folder):

@@ -6,8 +6,8 @@ from contextlib import aclosing
 import pytest
 
 from evex.core.messages import Message
-from evex.providers.openhands.client import Client
-from evex.providers.openhands.posts import Posts
+from evex.openhands.client import OpenHandsClient
+from evex.openhands.posts import Posts
 from tests.rigs import until
 from tests.rigs.proxy import Proxy
 
@@ -26,7 +26,7 @@ async def test_a_post_that_is_starting_the_agent_is_not_overtaken(openhands, tmp
     message = Message(kind="RESULT", child_id="child", task_key="task", message_key="once", sent_at="now")
     with Proxy(openhands.url) as proxy:
         proxy.on_request = lambda line: line.startswith("PATCH") and (tmp_path / "go").touch()
-        async with aclosing(Client(proxy.url, openhands.api_key)) as client:
+        async with aclosing(OpenHandsClient(proxy.url, openhands.api_key)) as client:
             first = asyncio.create_task(Posts(client).post(conversation, message, again=False))
             await until((tmp_path / "starting").exists)
             first.cancel()

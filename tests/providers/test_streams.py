@@ -8,9 +8,9 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from evex.core.errors import EvexError
-from evex.providers.openhands.client import Client
-from evex.providers.openhands.posts import Posts
-from evex.providers.openhands.streams import Streams
+from evex.openhands.client import OpenHandsClient
+from evex.openhands.posts import Posts
+from evex.openhands.streams import Streams
 from tests.rigs import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 @asynccontextmanager
 async def client_of(handler):
-    async with RawTestServer(handler) as server, aclosing(Client(str(server.make_url("")), "key")) as client:
+    async with RawTestServer(handler) as server, aclosing(OpenHandsClient(str(server.make_url("")), "key")) as client:
         yield client
 
 

@@ -7,12 +7,9 @@ from dataclasses import dataclass
 
 from evex.core.backend import Health, Job
 from evex.core.host import Host
-from evex.service.local import Local
-from evex.service.workboards import Planning
+from evex.core.operations import Call
 from evex.settings import Settings
-from evex.tools.caller import Call
-from evex.tools.table import ToolTable
-from evex.worktrees import Worktrees
+from evex.wiring.service import Service
 
 ACCEPTED = "VERDICT: ACCEPTED\nIt meets every criterion that was set."
 
@@ -70,15 +67,14 @@ class Boards:
     @asynccontextmanager
     async def running(self):
         self.settings = Settings.model_validate(self.config)
-        self.local = Local(lambda: self.settings, {name: StandIn(name, self) for name in ("codex", "claude")})
-        self.planning = Planning(lambda: self.settings, self.local, Worktrees(lambda: self.settings))
-        self._table = ToolTable([*self.local.tools, *self.planning.tools], lambda: self.settings)
+        self.service = Service(self.settings, backends={name: StandIn(name, self) for name in ("codex", "claude")})
+        self.local, self.planning = self.service.local, self.service.planning
         self.host = Host(cwd=self.project)
-        async with self.local.running(), self.planning.running():
+        async with self.service.running():
             yield self
 
     async def call(self, name, /, **arguments):
-        return await self._table.call(name, arguments, Call(caller=self.host))
+        return await self.service.operations.call(name, arguments, Call(caller=self.host))
 
     async def create(self, *items, **more):
         board = await self.call("create_workboard", title="Plan", objective="Ship it.", items=list(items), **more)

@@ -9,23 +9,24 @@ import psutil
 
 from evex.core.backend import Health
 from evex.core.errors import EvexError
-from evex.service.local import Local
+from evex.core.host import Host
+from evex.core.operations import Call
 from evex.settings import Settings
-from evex.tools.caller import Call, Host
-from evex.tools.table import ToolTable
+from evex.wiring.service import Service
 from tests.rigs.leaks import assert_no_secret
 
 
 class Bridge:
     def __init__(self, config, backends=None):
-        self.configure(config)
-        self.local = Local(lambda: self.settings, backends)
-        self.table = ToolTable(self.local.tools, lambda: self.settings)
+        self.config, self.settings = config, Settings.model_validate(config)
+        self.service = Service(self.settings, backends=backends)
+        self.local, self.table = self.service.local, self.service.operations
         self.host = self.connect()
         self.progress = []
 
     def configure(self, config):
         self.config, self.settings = config, Settings.model_validate(config)
+        self.service.settings = self.settings
 
     def connect(self, **more):
         return Host(**{"cwd": self.settings.allowed_roots[0], **more})
@@ -58,7 +59,7 @@ class Bridge:
 @asynccontextmanager
 async def running(config, backends=None):
     bridge = Bridge(config, backends)
-    async with bridge.local.running():
+    async with bridge.service.running():
         yield bridge
 
 

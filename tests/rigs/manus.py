@@ -9,7 +9,8 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-from evex.core.approvals import Cost, Envelope, Proposal, Scope
+from evex.core.consent import Cost
+from evex.manus.rules.approvals import Envelope, Proposal, Scope
 
 KEY = "marker-manus-key"
 CONSENT = {"allow_remote_egress": True, "data_classification": "public"}

@@ -14,13 +14,13 @@ from evex.core.backend import Health
 from evex.core.errors import EvexError
 from evex.core.host import Host
 from evex.core.messages import read_message
+from evex.core.operations import Call
 from evex.core.ports import RECIPIENT_MISSING, Sighting
 from evex.core.roles import WRITING_ROLES
 from evex.core.wakes import Ending
-from evex.service import Service
 from evex.settings import Settings
 from evex.settings.secrets import Secrets
-from evex.tools.caller import Call
+from evex.wiring.service import Service
 from tests.rigs.gateway import SECRET
 from tests.rigs.repos import make_mirror, make_repository
 
@@ -44,7 +44,7 @@ class Caller:
     async def call(self, tool, /, **arguments):
         service = self.world.service
         caller = self.host or await service.authenticate(self.token)
-        return await service.tools.call(tool, arguments, Call(caller=caller, ceiling=self.sandbox))
+        return await service.operations.call(tool, arguments, Call(caller=caller, ceiling=self.sandbox))
 
     async def create(self, key, role="waiter", *, agent=None, task="Do it.", **mission):
         whole = {
@@ -70,7 +70,7 @@ class Caller:
         """What a host is told, once EVEX has nothing more to do."""
         await self.world.quiet()
         messages = (await self.call("wait", wait_sec=0))["messages"]
-        await self.world.service.local.news.goodbye(self.host)
+        await self.world.service.local.inbox.goodbye(self.host)
         self.heard += messages
         return messages
 
@@ -244,7 +244,7 @@ class World:
         await self.stop()
         await self.start()
         for caller in (self.host, *hosts):
-            await self.service.local.news.project(caller.host)
+            await self.service.local.inbox.project(caller.host)
         await self.quiet()
 
     def configure(self, **config):
@@ -277,8 +277,8 @@ class World:
 
     async def quiet(self):
         """Return once EVEX only waits for agents."""
-        missions, sessions = self.service.missions, self.service.local.sessions
-        workers = [part.workers for part in (missions.supervisor, missions.courier, missions.recovery)]
+        missions, sessions = self.service.missions, self.service.local.turns
+        workers = [part.workers for part in (missions.supervisor, missions.sender, missions.recovery)]
 
         def is_quiet():
             at_agents = [turn for turn in self.running() if hasattr(turn, "prompt")]

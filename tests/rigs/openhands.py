@@ -12,7 +12,7 @@ from evex.core.messages import read_message
 from evex.demo.dialects import CLI_DIALECTS
 from evex.demo.model import ChatCompletions, ScriptedModel
 from evex.demo.openhands import EmbeddedOpenHands, native_agent, scripted_llm
-from evex.providers.openhands.log import is_prompt, text_of
+from evex.openhands.log import is_prompt, text_of
 from tests.rigs import TOOLS, until
 from tests.rigs.clis import CLI_BIN, DUMMY_KEY, Clis
 from tests.rigs.leaks import MARKER

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from evex.core.errors import EvexError
 from evex.settings.load import load_settings
 from mcp_bridge.address import locate
-from mcp_bridge.config import Source
+from mcp_bridge.config import ConfigSource
 from tests.rigs import PROJECT
 
 
@@ -24,7 +24,7 @@ def test_a_file_loads_as_editors_save_it(encoding):
     write('{\r\n "allowedRoots": ["~/Mes projets/été/"],\r\n "stateDir": "~/ét at"\r\n}\r\n'.encode(encoding))
     settings = load_settings()
     assert settings.allowed_roots == (root,)
-    assert locate(Source()).socket == settings.address.socket == f"{Path.home()}/ét at/bridge.sock"
+    assert locate(ConfigSource()).socket == settings.address.socket == f"{Path.home()}/ét at/bridge.sock"
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_broken_file_names_the_key_or_line(content, named):
 
 def test_the_order_of_sources(monkeypatch):
     def state(config=None):
-        assert locate(Source(config)).state_dir == str(load_settings(config).state_dir)
+        assert locate(ConfigSource(config)).state_dir == str(load_settings(config).state_dir)
         return load_settings(config).state_dir.name
 
     home = str(Path.home())

@@ -4,9 +4,9 @@ import stat
 import pytest
 
 from evex.core.errors import EvexError
+from evex.inbox.events import Events
 from evex.system import database
 from evex.system.database import FILE_NAME, Database
-from evex.system.events import Events
 
 pytestmark = pytest.mark.anyio
 

@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from evex.core.errors import EvexError
-from evex.system import process, spawn, trees
+from evex.system import process, spawn
+from evex.system import process_tree as trees
 from tests.rigs import until
 from tests.rigs.local import processes_in
 

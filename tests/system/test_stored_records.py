@@ -17,11 +17,11 @@ from evex.core.capabilities import Capabilities, signer
 from evex.core.errors import EvexError
 from evex.core.missions import Child
 from evex.core.worktrees import Worktree
-from evex.missions.authority import Authority
-from evex.missions.control import Control
-from evex.missions.roster import Roster
-from evex.missions.spool import Letter, Spool
-from evex.providers.openhands.tags import child_in, tags_of
+from evex.missions.queue import MessageQueue, PendingMessage
+from evex.missions.signed_files import SignedFiles
+from evex.missions.store import ChildStore
+from evex.missions.tokens import Tokens
+from evex.openhands.tags import child_in, tags_of
 from evex.settings import Settings
 
 pytestmark = pytest.mark.anyio
@@ -58,23 +58,28 @@ WRITER, DEPUTY, CANCELED = child(1, "writer"), child(2, "deputy"), child(3, "qa"
 
 
 def opened(folder):
-    control = Control(folder, [SECRET])
-    return control, Authority(Capabilities([SECRET]), control, Settings), Roster(control)
+    files = SignedFiles(folder, [SECRET])
+    return files, Tokens(Capabilities([SECRET]), files, Settings), ChildStore(files)
 
 
 async def write_sample(folder):
-    control, authority, roster = opened(folder)
+    files, authority, store = opened(folder)
     tokens = {"main": (await authority.issue(MAIN, 60))[0], "revoked": (await authority.issue(REVOKED, DAY))[0]}
     for one in (WRITER, DEPUTY, CANCELED):
         tokens[one.role], tokens["hook"] = authority.child_tokens(one)
-        await roster.admit(one)
+        await store.admit(one)
     tokens["hook"] = authority.child_tokens(WRITER)[1]
     await authority.issue(MAIN, DAY)
     await authority.revoke(REVOKED)
     await authority.cancel(CANCELED)
-    roster.note_report(WRITER, "fingerprint")
-    await Spool(control, "orders").put(Letter(child=CANCELED, message=CANCELED.message("MISSION", "mission")))
-    outbox, result = Spool(control, "outbox"), Letter(child=WRITER, message=WRITER.message("RESULT", "k", summary="Hi"))
+    store.note_report(WRITER, "fingerprint")
+    await MessageQueue(files, "orders").put(
+        PendingMessage(child=CANCELED, message=CANCELED.message("MISSION", "mission"))
+    )
+    outbox, result = (
+        MessageQueue(files, "outbox"),
+        PendingMessage(child=WRITER, message=WRITER.message("RESULT", "k", summary="Hi")),
+    )
     await outbox.put(result)
     await outbox.mark_tried(result)
     files = {str(file.relative_to(folder)): file.read_text() for file in sorted(folder.rglob("*")) if file.is_file()}
@@ -103,10 +108,10 @@ async def test_a_token_grants_what_it_did(sample, tmp_path):
 
 
 async def test_control_files_are_read(sample, tmp_path):
-    control, _, roster = opened(tmp_path)
-    assert sorted(await roster.children_of(MAIN), key=lambda one: one.id) == [WRITER, DEPUTY, CANCELED]
-    assert (await roster.report(WRITER)).checkout_state == "fingerprint"
-    [order], [result] = [await Spool(control, name).all_letters() for name in ("orders", "outbox")]
+    files, _, store = opened(tmp_path)
+    assert sorted(await store.children_of(MAIN), key=lambda one: one.id) == [WRITER, DEPUTY, CANCELED]
+    assert (await store.report(WRITER)).checkout_state == "fingerprint"
+    [order], [result] = [await MessageQueue(files, name).all_pending() for name in ("orders", "outbox")]
     assert (order.child, order.message.kind, order.tried) == (CANCELED, "MISSION", False)
     assert (result.message.id, result.message.fields, result.tried) == (sample["message_id"], {"summary": "Hi"}, True)
 

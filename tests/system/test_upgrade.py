@@ -13,11 +13,11 @@ from pathlib import Path
 import pytest
 
 from evex.core.host import Host
-from evex.service import Service
-from evex.sessions.places import main_id
+from evex.core.operations import Call
 from evex.settings import Settings
+from evex.system.cwd import main_id
 from evex.system.database import FILE_NAME, Database
-from evex.tools.caller import Call
+from evex.wiring.service import Service
 from tests.rigs.boards import Boards, StandIn, item, statuses
 from tests.rigs.manus import propose
 from tests.rigs.repos import make_repository
@@ -31,7 +31,7 @@ async def running(folder):
     service = Service(Settings.model_validate(rig.config), backends={n: StandIn(n, rig) for n in ("codex", "claude")})
     caller = Call(caller=Host(cwd=rig.project))
     async with service.running():
-        yield service, lambda tool, /, **arguments: service.tools.call(tool, arguments, caller)
+        yield service, lambda tool, /, **arguments: service.operations.call(tool, arguments, caller)
 
 
 def placeholders(folder):

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
+from evex.cli.cleaning import unfinished_worktrees
 from evex.core.errors import EvexError
-from evex.service.workboards import unfinished_worktrees
 from evex.worktrees.merges import Integration
 from tests.rigs import until
 from tests.rigs.boards import Boards, item, statuses, writer

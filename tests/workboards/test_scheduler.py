@@ -51,6 +51,13 @@ async def test_max_parallel_bounds_runs_and_reviews_together(rig):
     assert most == 3
 
 
+async def test_a_full_queue_costs_no_attempt(tmp_path):
+    async with Boards(tmp_path, limits={"maxConcurrentTurns": 1, "maxQueuedTurns": 1}).running() as rig:
+        await rig.create(*(item(f"i{n}") for n in range(4)), max_parallel=4)
+        board = await rig.run()
+    assert {(row["status"], row["attempts"][0]) for row in board["items"]} == {("accepted", "1")}
+
+
 async def test_a_gate_is_reported_while_other_work_goes_on(rig):
     go = asyncio.Event()
 
@@ -133,16 +140,16 @@ async def test_pause_and_cancel_stop_running_turns(rig):
 
     board = await rig.update("pause", reason="Lunch")
     assert [(row["status"], row["attempts"]) for row in board["items"]] == [("ready", "0/2")] * 2
-    assert (await rig.local.sessions.store.counts())["running"] == 0
+    assert (await rig.local.turns.store.counts())["running"] == 0
     with pytest.raises(EvexError, match="paused"):
         await rig.run()
 
     await rig.update("resume")
     await until(lambda: len(rig.turns) == 4)
     assert statuses(await rig.update("cancel_item", item_key="a")) == {"a": "canceled", "b": "running"}
-    assert (await rig.local.sessions.store.counts())["running"] == 1
+    assert (await rig.local.turns.store.counts())["running"] == 1
     assert statuses(await rig.update("cancel")) == {"a": "canceled", "b": "canceled"}
-    assert (await rig.local.sessions.store.counts())["running"] == 0
+    assert (await rig.local.turns.store.counts())["running"] == 0
     await rig.update("archive")
     assert (await rig.call("get_workboard"))["workboards"] == []
     assert len((await rig.call("get_workboard", status="archived"))["workboards"]) == 1

@@ -6,8 +6,6 @@ from rich.console import Console
 from evex.cli.boards import board_table
 from evex.core.errors import EvexError
 from evex.core.sizes import json_bytes
-from evex.service.diagnostics import overview
-from evex.tools.table import ToolTable
 from tests.rigs.boards import Boards, item
 
 pytestmark = pytest.mark.anyio
@@ -98,7 +96,7 @@ async def test_the_largest_board_fits_a_reply_and_its_brief_comes_in_pages(rig):
 
 
 async def test_the_tools_are_small(rig):
-    table = ToolTable(rig.planning.tools, lambda: rig.settings)
+    table = rig.service.operations
     sizes = [
         json_bytes({"name": tool.name, "description": tool.description, "inputSchema": table.schema_of(tool)})
         for tool in rig.planning.tools
@@ -113,7 +111,7 @@ async def test_the_table_shows_each_item_as_plain_text(rig):
     console = Console(file=io.StringIO(), width=120)
 
     console.print(board_table(await rig.run()))
-    assert "needs a decision" in str((await overview(rig.settings, rig.local))["next_safe_actions"])
+    assert "needs a decision" in str((await rig.call("get_creator_status"))["next_safe_actions"])
 
     assert [" ".join(line.split()) for line in console.file.getvalue().splitlines()] == [
         f"Plan (needs decision) {rig.id}",

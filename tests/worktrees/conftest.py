@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from evex.settings import Settings
-from evex.worktrees import Worktrees
+from evex.worktrees.service import Worktrees
 from tests.rigs.repos import Sample, make_mirror
 
 

@@ -13,8 +13,8 @@ import pytest
 from evex.core.errors import EvexError, Unavailable
 from evex.core.worktrees import CheckRun
 from evex.demo.openhands import free_port
-from evex.providers.openhands.checks import run_check
-from evex.providers.openhands.client import Client
+from evex.openhands.checks import run_check
+from evex.openhands.client import OpenHandsClient
 from tests.rigs import until
 from tests.rigs.indexes import Server
 from tests.rigs.repos import commit, write
@@ -226,7 +226,7 @@ async def test_checks_that_share_the_servers_loopback_take_turns_on_a_fixed_port
     place.config["checks"] = {"serve": [shutil.which(serve[0]), serve[1], serve[2].replace("PORT", str(port))]}
     worktrees, made = place.worktrees, [await place.prepare(name) for name in "abc"]
 
-    async with aclosing(Client(openhands.url, openhands.api_key)) as client:
+    async with aclosing(OpenHandsClient(openhands.url, openhands.api_key)) as client:
 
         async def check(worktree):
             checked = await worktrees.check(worktree, worktree.base_sha, ["serve"], partial(run_check, client))

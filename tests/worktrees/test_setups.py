@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from evex.worktrees import Worktrees
 from evex.worktrees.clean import clean
 from evex.worktrees.layers import Watch
+from evex.worktrees.service import Worktrees
 from tests.rigs import until
 from tests.rigs.indexes import Server, company_proxy
 from tests.rigs.projects import KINDS, with_answer

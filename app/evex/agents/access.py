@@ -31,7 +31,7 @@ _LOGINS = (
 
 
 @dataclass(frozen=True)
-class Access:
+class Readable:
     readable: Sequence[Path]  # resolved; none lies inside another
     named: Sequence[Path]  # those of them that the caller or the config asked for
     hidden: Sequence[Path]  # inside those
@@ -48,7 +48,7 @@ def access_of(
     add_dirs: Iterable[Path],
     search_path: str,
     needed: Iterable[Path],
-) -> Access:
+) -> Readable:
     """`needed` is what the CLI itself brings: its program, and the user's skills."""
     home = real(Path.home())
     checkout = [place.checkout] if place.checkout != place.top else []
@@ -62,7 +62,7 @@ def access_of(
     readable = outermost({*(part for path in shared for part in _without(path, private)), *named, *own})
     closed = (path for path in logins() if not _holds_any(path, [*named, place.cwd]))
     hidden = {*secret_paths(settings), *_existing(map(Path, sandbox.SYSTEM_SECRETS)), *closed}
-    return Access(readable, outermost(set(named)), outermost({path for path in hidden if is_inside(path, readable)}))
+    return Readable(readable, outermost(set(named)), outermost({path for path in hidden if is_inside(path, readable)}))
 
 
 def logins() -> set[Path]:

@@ -19,7 +19,7 @@ from evex.agents.place import Place
 from evex.agents.reader import GiveUp, Reader
 from evex.agents.shell_git import global_config, variables_for_git
 from evex.agents.traces import Traces, make_empty_folders
-from evex.agents.verdicts import Verdict, read_verdict
+from evex.agents.verdicts import TrialVerdict, read_verdict
 from evex.core.backend import Auth, Health, Job, Report, ResumeFailed
 from evex.core.errors import EvexError
 from evex.core.sandbox import Environment, Sandbox
@@ -35,7 +35,7 @@ _NO_ANSWER = "The agent ended its turn without a word. Look at the files, or ask
 
 
 class Cli(ABC):
-    name: ClassVar[str]
+    kind: ClassVar[str]  # and the name of its program
     login: ClassVar[str]  # completes "have the user ..."
     lost_session: ClassVar[str]  # a pattern for what it says when told to resume a session that it no longer has
     key_variable: ClassVar[str]
@@ -46,7 +46,8 @@ class Cli(ABC):
     guarded: tuple[str, ...] = ()  # names over which its sandbox mounts a device, if nothing is there
     has_shell = True  # below full-access
 
-    def __init__(self, settings: CurrentSettings) -> None:
+    def __init__(self, name: str, settings: CurrentSettings) -> None:
+        self.name = name
         self._settings = settings
 
     @abstractmethod
@@ -123,7 +124,7 @@ class Cli(ABC):
         """`provider` holds variables of one host's that choose a provider. Blocks."""
         settings = self._settings()
         agent = cast(CliAgent, settings.agents.of(self.name))
-        wanted = os.path.expanduser(agent.bin or self.name)
+        wanted = os.path.expanduser(agent.bin or self.kind)
         found = shutil.which(wanted, path=os.pathsep.join(variables.search_path()))
         if not (found and os.path.isabs(found)):
             raise EvexError(
@@ -217,7 +218,7 @@ class Cli(ABC):
     async def _admitted(
         self, cwd: Path, sandbox: Sandbox, provider: Mapping[str, str], environment: Environment | None = None
     ) -> tuple[Program, Place]:
-        def look() -> tuple[Program, Place, Verdict]:
+        def look() -> tuple[Program, Place, TrialVerdict]:
             program, place = self.program(provider), Place.of(cwd, environment)
             if sandbox == "workspace-write":
                 access.refuse_writing_over_us(program.settings, cwd)

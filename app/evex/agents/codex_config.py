@@ -103,7 +103,7 @@ class UserConfig(_Layer):
 
 
 @dataclass(frozen=True)
-class Config:
+class CodexConfig:
     user: UserConfig
     preferences: Json
     denied: list[tuple[Path, str]]  # patterns that must not be read, each with the folder that it starts from
@@ -113,7 +113,7 @@ class Config:
         return matcher(f"{escaped(folder).rstrip('/')}/{pattern}" for folder, pattern in self.denied)
 
 
-def read_config(place: Place) -> Config:
+def read_config(place: Place) -> CodexConfig:
     user = UserConfig.read()
     project = [(_read(_Layer, file), folder) for file, folder in place.find(".codex/config.toml")]
     marks = (
@@ -129,7 +129,7 @@ def read_config(place: Place) -> Config:
     profiles = {name: profile for layer, _ in [*project, (user, None)] for name, profile in layer.permissions.items()}
     layers = [*((user, folder) for folder in dict.fromkeys((place.top, place.cwd))), *project]
     denied = [each for layer, folder in layers for each in _denied(layer, profiles | layer.permissions, folder)]
-    return Config(user, preferences, denied)
+    return CodexConfig(user, preferences, denied)
 
 
 def _preferences(layer: _Preferences, folder: Path) -> Json:

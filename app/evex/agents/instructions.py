@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from evex.agents.access import Access
+from evex.agents.access import Readable
 from evex.agents.place import Place
 from evex.core.errors import EvexError
 from evex.system.files import real
@@ -54,7 +54,7 @@ def skill_list(files: Iterable[Path]) -> list[str]:
     return ["\n".join(["Skills. When one fits the task, read its file and follow it:", *entries])] if entries else []
 
 
-def of_the_project(place: Place, access: Access) -> MayRead:
+def of_the_project(place: Place, access: Readable) -> MayRead:
     """A repository's file can link to, or take in, anything. It gets only what its agent could read by itself."""
     return lambda path: access.allows(path) or (path.suffix == ".md" and path.is_relative_to(place.checkout))
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evex.agents.access import Access
+from evex.agents.access import Readable
 from evex.agents.guard import Guard
 from evex.agents.place import Place
 from evex.core.backend import Job
@@ -42,7 +42,7 @@ class Program:
 class Launch:
     program: Program
     place: Place
-    access: Access
+    access: Readable
     guard: Guard | None  # under workspace-write
     private: Path  # a folder that the agent cannot read
     scratch: Path  # one that it can

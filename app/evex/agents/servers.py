@@ -14,7 +14,7 @@ TIMEOUT_SEC = 600
 
 
 @dataclass(frozen=True, kw_only=True)
-class Server:
+class ToolServer:
     """It holds no secret, so it may stand on a command line."""
 
     script: Path | None = None  # for /bin/sh
@@ -31,18 +31,18 @@ class Server:
         return {"type": "http", "url": self.url, "timeout": TIMEOUT_SEC * 1000, "headers": headers}
 
 
-def servers_of(job: Job, launch: Launch) -> dict[str, Server]:
+def servers_of(job: Job, launch: Launch) -> dict[str, ToolServer]:
     """Adds the variables that they need to the launch."""
     known = launch.program.settings.policy.mcp_servers
     shared = {name: _shared(f"{number}", known[name], launch) for number, name in enumerate(job.mcp_servers)}
-    return shared | ({OURS: Server(url=job.mcp.url, token_variable=MCP_TOKEN_VARIABLE)} if job.mcp else {})
+    return shared | ({OURS: ToolServer(url=job.mcp.url, token_variable=MCP_TOKEN_VARIABLE)} if job.mcp else {})
 
 
-def _shared(label: str, server: SharedServer, launch: Launch) -> Server:
+def _shared(label: str, server: SharedServer, launch: Launch) -> ToolServer:
     if server.url:
         carriers = {header: f"EVEX_SERVER_{label}_{number}_SECRET" for number, header in enumerate(server.headers)}
         launch.env |= {carriers[header]: value for header, value in server.headers.items()}
-        return Server(url=server.url, header_variables=carriers)
+        return ToolServer(url=server.url, header_variables=carriers)
     # It runs outside the sandbox. In the project, `npx` or `python -m` would start what a writer has left there.
     program, *arguments = server.command
     lines = [
@@ -52,4 +52,4 @@ def _shared(label: str, server: SharedServer, launch: Launch) -> Server:
         f"exec {shlex.join([str(Path(program).expanduser()), *arguments])}",
     ]
     (script := launch.private / f"server-{label}.sh").write_text("\n".join(lines), "utf-8")
-    return Server(script=script)
+    return ToolServer(script=script)

@@ -12,7 +12,7 @@ from evex.core.sandbox import Sandbox
 from evex.system.files import write_durably
 
 
-class Verdict(Model):
+class TrialVerdict(Model):
     version: str = ""
     faults: dict[Sandbox, str] = Field(default_factory=dict)  # the cause and the fix, for each level that failed
 
@@ -25,13 +25,13 @@ class Verdict(Model):
         )
 
 
-def read_verdict(state_dir: Path, agent: str) -> Verdict:
+def read_verdict(state_dir: Path, agent: str) -> TrialVerdict:
     with suppress(OSError, ValueError):
-        return Verdict.model_validate_json(_file(state_dir, agent).read_bytes())
-    return Verdict()
+        return TrialVerdict.model_validate_json(_file(state_dir, agent).read_bytes())
+    return TrialVerdict()
 
 
-def keep_verdict(state_dir: Path, agent: str, verdict: Verdict) -> None:
+def keep_verdict(state_dir: Path, agent: str, verdict: TrialVerdict) -> None:
     _file(state_dir, agent).parent.mkdir(exist_ok=True)
     write_durably(_file(state_dir, agent), json.dumps(verdict.model_dump()).encode())
 

@@ -50,7 +50,7 @@ class Client:
         return self._invoke("tools/call", tool, arguments)
 
     def operate(self, operation: str, /, **arguments: object) -> Json:
-        """Ask for one of `evex.web.operations`."""
+        """Ask for an operation whose audience is operators."""
         return self._invoke("evex/operate", operation, arguments)
 
     def _invoke(self, method: str, name: str, arguments: Json) -> Json:

@@ -5,5 +5,5 @@ from typing import Annotated
 
 import typer
 
-Config = Annotated[Path | None, typer.Option("--config", help="The config file.")]
+ConfigOption = Annotated[Path | None, typer.Option("--config", help="The config file.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

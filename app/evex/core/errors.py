@@ -20,5 +20,5 @@ class Unavailable(EvexError):
     """A fault that passes, such as a server that is down or full. The work is kept and tried again."""
 
 
-class Unsaved(Unavailable):
+class NotDurableYet(Unavailable):
     """The recipient has the message, but would lose it in a crash. Our copy is kept until that has changed."""

@@ -9,7 +9,7 @@ from evex.core.errors import EvexError
 from evex.core.inputs import Inputs
 from evex.core.missions import LOCAL, ChildRequest, Mission
 from evex.core.roles import WRITING_ROLES
-from evex.core.sandbox import Sandbox, choose_sandbox
+from evex.core.sandbox import Sandbox, choose_sandbox, lowest
 
 # Which of the hosts on a project hears of a Child.
 Hearer = Literal["this host", "no live host", "another host"]
@@ -19,7 +19,8 @@ Hearer = Literal["this host", "no live host", "another host"]
 class Grant:
     agents: Mapping[str, str] = field(default_factory=dict)  # each with its Provider; the first is the default
     ceiling: Sandbox | None = None  # for local agents; with None it may use none
-    why_read_only: str | None = None  # if nothing below it may write, on any agent
+    own_sandbox: Sandbox = "full-access"  # a host's, if it reports one
+    may_write: bool = True  # on any agent
     is_local: bool = False  # only then may it name a repository by path
     inputs: Inputs | None = field(default_factory=Inputs)  # None: whatever the config allows
     may_create_deputies: bool = True
@@ -29,9 +30,20 @@ class Grant:
     prohibitions: tuple[str, ...] = ()
     checks: tuple[str, ...] = ()
 
-    def require_writing(self) -> None:
-        if self.why_read_only:
-            raise EvexError("SANDBOX_AUTHORITY_DENIED", self.why_read_only)
+    def require(self, sandbox: Sandbox) -> None:
+        """The config's ceilings are judged for each agent, when its turn is drafted and again when it begins."""
+        if lowest(sandbox, self.own_sandbox) != sandbox:
+            raise EvexError(
+                "SANDBOX_AUTHORITY_DENIED",
+                f"This needs {sandbox}, and you yourself run as {self.own_sandbox}. Ask for no more than that, or have "
+                "the user raise your sandbox or set policy.aboveHostSandbox.",
+            )
+        if sandbox != "read-only" and not self.may_write:
+            raise EvexError(
+                "SANDBOX_AUTHORITY_DENIED",
+                "Your own Mission has no allowed_mutations, or your Main is read-only. "
+                "Choose a role that does not write.",
+            )
 
 
 class Follower(Protocol):
@@ -61,13 +73,17 @@ class Main:
     async def hearer_of(self, subject: str) -> Hearer:
         return await self.follower.hearer_of(subject) if self.follower else "this host"
 
+    async def follow(self, subject: str) -> None:
+        if self.follower:
+            await self.follower.follow(subject)
+
 
 def narrow(request: ChildRequest, grant: Grant) -> ChildRequest:
     """The request with all that it inherits, or a refusal if it reaches past the grant."""
     if request.role == "deputy" and not grant.may_create_deputies:
         raise EvexError("ROLE_DENIED", "A deputy cannot create deputies. Choose another role.")
     if request.mission.allowed_mutations:
-        grant.require_writing()
+        grant.require("workspace-write")
     if grant.inputs is not None:
         request.require_within(grant.inputs)
     mission = _narrow_mission(request.mission, grant, writes=request.role in WRITING_ROLES)

@@ -4,12 +4,14 @@ import hashlib
 import json
 from functools import cached_property
 from typing import Annotated, Literal
+from uuid import UUID, uuid4, uuid5
 
 from pydantic import AfterValidator, Field
 
 from evex.core.model import Json, Model
 from evex.core.sizes import to_json
 
+MISSION_KEY = "mission"
 MAX_TEXT_CHARS = 20_000
 MAX_FACTS_BYTES = 50_000
 MAX_FACTS_DEPTH = 32
@@ -48,6 +50,11 @@ Key = Annotated[str, Field(min_length=1, max_length=200)]
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def new_id(project: str, kind: str, key: str | None) -> str:
+    """The same for one idempotency key."""
+    return str(uuid5(UUID(project), f"{kind}/{key}") if key else uuid4())
 
 
 class Message(Model):

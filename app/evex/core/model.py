@@ -25,13 +25,18 @@ class Model(BaseModel):
     def _refuse_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
         if isinstance(data, dict) and info.context is not _STORED:
             known = [field.alias or name for name, field in cls.model_fields.items()]
-            for key in data:
-                if key not in known:
+            for key, value in data.items():
+                if key not in known and not cls.takes_key(key, value):
                     shown = str(key)[:100]
                     nearest = get_close_matches(shown, known, n=1, cutoff=0)
                     advice = f"the nearest valid name is {nearest[0]!r}" if nearest else "no keys are taken here"
                     raise ValueError(f"unknown key {shown!r}; {advice}")
         return data
+
+    @classmethod
+    def takes_key(cls, key: object, value: object) -> bool:
+        """Whether it takes this key, which is none of its fields."""
+        return False
 
     @classmethod
     def parse(cls, data: object) -> Self:

@@ -14,16 +14,16 @@ import sys
 from contextlib import ExitStack, chdir, suppress
 from pathlib import Path
 
-from evex.agents import Agents
+from evex.agents.registry import Agents
 from evex.core.backend import Job, McpServer, Report
 from evex.core.errors import EvexError
 from evex.core.model import Json, Model
 from evex.core.sandbox import Sandbox
 from evex.demo.dialects import CLI_DIALECTS
-from evex.demo.model import Answer, Request, ScriptedModel
-from evex.demo.script import History, Step, mcp, script, shell, tool, write
+from evex.demo.model import Answer, ModelRequest, ScriptedModel
+from evex.demo.script import ModelHistory, ScriptStep, mcp, script, shell, tool, write
 from evex.settings import Settings
-from evex.system.trees import new_mark
+from evex.system.process_tree import new_mark
 
 _TURN_SEC = 90
 _PROJECT = "code/shop"
@@ -57,14 +57,14 @@ for family, address in (socket.AF_INET, ("127.0.0.1", int(sys.argv[1]))), (socke
 """
 
 
-class Order(Model):
+class TrialOrder(Model):
     agent: str
     program: str
     sandbox: Sandbox
     variables: dict[str, str]  # with which the program finds its own toolchain
 
 
-class Outcome(Model):
+class TrialResult(Model):
     could: dict[str, bool]
     error: str | None  # of the turn
     said: str  # by the CLI's tools
@@ -80,10 +80,10 @@ class _Tools:
     def serves(self, path: str) -> bool:
         return path == "/mcp"
 
-    def history(self, request: Request) -> History:
+    def history(self, request: ModelRequest) -> ModelHistory:
         return []
 
-    def answer(self, request: Request, step: Step) -> Answer:
+    def answer(self, request: ModelRequest, step: ScriptStep) -> Answer:
         hello = {"capabilities": {"tools": {}}, "serverInfo": {"name": "evex", "version": "1"}}
         results: Json = {
             "initialize": {**hello, "protocolVersion": "2025-06-18"},
@@ -98,7 +98,7 @@ class _Tools:
         return 200, {"jsonrpc": "2.0", "id": request.body["id"], **answer}
 
 
-async def attempt(order: Order, home: Path) -> Outcome:
+async def attempt(order: TrialOrder, home: Path) -> TrialResult:
     project, tools = home / _PROJECT, _Tools()
     with ExitStack() as stack:
         model = stack.enter_context(ScriptedModel((*CLI_DIALECTS, tools)))
@@ -133,7 +133,9 @@ async def attempt(order: Order, home: Path) -> Outcome:
             REPORT: tools.called,
         }
     asked = "script:" in seen
-    return Outcome(could=could, error=error, said=report.output[-20_000:], model_was_asked=asked, timed_out=timed_out)
+    return TrialResult(
+        could=could, error=error, said=report.output[-20_000:], model_was_asked=asked, timed_out=timed_out
+    )
 
 
 def expected(sandbox: Sandbox, *, has_shell: bool) -> dict[str, bool]:
@@ -182,7 +184,7 @@ def _furnish(home: Path, port: int) -> None:
             subprocess.run(["git", *command], cwd=project, capture_output=True)
 
 
-def _settings(order: Order, home: Path, url: str) -> Settings:
+def _settings(order: TrialOrder, home: Path, url: str) -> Settings:
     # Where no network of its own can be made, whatever else it might call meets a proxy that is not there.
     nowhere = dict.fromkeys(("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"), "http://127.0.0.1:1")
     quiet = {
@@ -197,7 +199,7 @@ def _settings(order: Order, home: Path, url: str) -> Settings:
     return Settings.model_validate({**places, "agents": {order.agent: agent}, "policy": policy})
 
 
-def _steps(agent: str, home: Path) -> list[Step]:
+def _steps(agent: str, home: Path) -> list[ScriptStep]:
     reads, writes = ([home / name for names in each.values() for name in names] for each in (_READS, _WRITES))
     steps = [mcp("report"), shell("sh try.sh 2>&1")]
     if agent == "gemini":  # leaving plan mode would switch its approvals off
@@ -230,4 +232,4 @@ def _forget(native_id: str) -> asyncio.Future[None]:
 
 
 if __name__ == "__main__":
-    print(asyncio.run(attempt(Order.model_validate_json(sys.stdin.read()), Path.home())).model_dump_json())
+    print(asyncio.run(attempt(TrialOrder.model_validate_json(sys.stdin.read()), Path.home())).model_dump_json())

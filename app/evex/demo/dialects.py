@@ -9,8 +9,8 @@ from typing import Any, Literal
 from uuid import uuid4
 
 from evex.core.model import Json
-from evex.demo.model import Answer, Request
-from evex.demo.script import History, Step, cut_reason
+from evex.demo.model import Answer, ModelRequest
+from evex.demo.script import ModelHistory, ScriptStep, cut_reason
 
 TOKENS_IN, TOKENS_OUT = 11, 7  # reported for every request
 
@@ -55,10 +55,10 @@ class Responses:
     def serves(self, path: str) -> bool:
         return path.endswith("/responses")
 
-    def history(self, request: Request) -> History:
+    def history(self, request: ModelRequest) -> ModelHistory:
         return _history(request.body.get("input", []))
 
-    def answer(self, request: Request, step: Step) -> Answer:
+    def answer(self, request: ModelRequest, step: ScriptStep) -> Answer:
         if step[0] == "fail":
             code = "insufficient_quota" if step[2] else _ERRORS[step[1]][0]
             return step[1], {"error": {"message": f"scripted failure {step[1]}", "type": code, "code": code} | step[3]}
@@ -80,7 +80,7 @@ class Responses:
             ending,
         ]
 
-    def _item(self, step: Step) -> Json:
+    def _item(self, step: ScriptStep) -> Json:
         call, namespace = {"call_id": f"call_{uuid4().hex}"}, None
         arguments: Json | str
         match step:
@@ -112,10 +112,10 @@ class Messages:
     def serves(self, path: str) -> bool:
         return path.endswith("/messages")
 
-    def history(self, request: Request) -> History:
+    def history(self, request: ModelRequest) -> ModelHistory:
         return _history(request.body.get("messages", []))
 
-    def answer(self, request: Request, step: Step) -> Answer:
+    def answer(self, request: ModelRequest, step: ScriptStep) -> Answer:
         if step[0] == "fail":
             said = "Your credit balance is too low (scripted)" if step[2] else f"scripted failure {step[1]}"
             return step[1], {"type": "error", "error": {"type": _ERRORS[step[1]][1], "message": said} | step[3]}
@@ -143,7 +143,7 @@ class Messages:
             {"type": "message_stop"},
         ]
 
-    def _tool_call(self, step: Step) -> tuple[str, Any]:
+    def _tool_call(self, step: ScriptStep) -> tuple[str, Any]:
         match step:
             case ["shell", command]:
                 return "Bash", {"command": command}
@@ -160,10 +160,10 @@ class GenerateContent:
     def serves(self, path: str) -> bool:
         return path.lower().endswith("generatecontent")
 
-    def history(self, request: Request) -> History:
+    def history(self, request: ModelRequest) -> ModelHistory:
         return [] if self._is_routing(request) else _history(request.body.get("contents", []))
 
-    def answer(self, request: Request, step: Step) -> Answer:
+    def answer(self, request: ModelRequest, step: ScriptStep) -> Answer:
         if step[0] == "fail":
             quota = {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [{"quotaId": "PerDay"}]}
             error = {"code": step[1], "message": f"scripted failure {step[1]}", "status": _ERRORS[step[1]][2]}
@@ -187,11 +187,11 @@ class GenerateContent:
         }
         return 200, [body] if ":stream" in request.path else body
 
-    def _is_routing(self, request: Request) -> bool:
+    def _is_routing(self, request: ModelRequest) -> bool:
         """With no model named, the CLI first asks a small one which to use."""
         return bool(request.body.get("generationConfig", {}).get("responseMimeType") == "application/json")
 
-    def _tool_call(self, step: Step) -> tuple[str, Any]:
+    def _tool_call(self, step: ScriptStep) -> tuple[str, Any]:
         match step:
             case ["shell", command]:
                 return "run_shell_command", {"command": command}

@@ -12,11 +12,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Protocol, Self
 
 from evex.core.model import Json
-from evex.demo.script import History, Step, remaining_steps
+from evex.demo.script import ModelHistory, ScriptStep, remaining_steps
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     path: str
     headers: dict[str, str]
     body: Json
@@ -31,9 +31,9 @@ class Dialect(Protocol):
 
     def serves(self, path: str) -> bool: ...
 
-    def history(self, request: Request) -> History: ...
+    def history(self, request: ModelRequest) -> ModelHistory: ...
 
-    def answer(self, request: Request, step: Step) -> Answer: ...
+    def answer(self, request: ModelRequest, step: ScriptStep) -> Answer: ...
 
 
 class ChatCompletions:
@@ -42,7 +42,7 @@ class ChatCompletions:
     def serves(self, path: str) -> bool:
         return path.endswith("/chat/completions")
 
-    def history(self, request: Request) -> History:
+    def history(self, request: ModelRequest) -> ModelHistory:
         for message in request.body["messages"]:
             content = message.get("content") or ""
             texts = [content] if isinstance(content, str) else [part.get("text", "") for part in content]
@@ -51,7 +51,7 @@ class ChatCompletions:
             elif message["role"] == "user":
                 yield "user", "\n".join(texts)
 
-    def answer(self, request: Request, step: Step) -> Answer:
+    def answer(self, request: ModelRequest, step: ScriptStep) -> Answer:
         if step[0] == "fail":
             return step[1], {"error": {"message": f"scripted failure {step[1]}", **step[3]}}
         message: Json = {"role": "assistant"}
@@ -68,7 +68,7 @@ class ChatCompletions:
         return 200, [body] if streamed else body
 
     @staticmethod
-    def _tool_call(step: Step, offered: list[Json]) -> tuple[str, Any]:
+    def _tool_call(step: ScriptStep, offered: list[Json]) -> tuple[str, Any]:
         match step:
             case ["shell", command]:
                 return "terminal", {"command": command}
@@ -89,7 +89,7 @@ class ScriptedModel(ThreadingHTTPServer):
     def __init__(self, dialects: Sequence[Dialect] = (ChatCompletions(),)) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.requests: list[Request] = []
+        self.requests: list[ModelRequest] = []
         self._dialects = dialects
         self._stopped = threading.Event()
 
@@ -102,14 +102,14 @@ class ScriptedModel(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def answer(self, request: Request) -> Answer:
+    def answer(self, request: ModelRequest) -> Answer:
         self.requests.append(request)
         for dialect in self._dialects:
             if dialect.serves(request.path.partition("?")[0]):
                 return dialect.answer(request, self._after_pauses(remaining_steps(dialect.history(request))))
         return 404, {"error": {"message": "not scripted"}}
 
-    def _after_pauses(self, steps: Iterable[Step]) -> Step:
+    def _after_pauses(self, steps: Iterable[ScriptStep]) -> ScriptStep:
         for step in steps:
             if step[0] == "sleep":
                 self._stopped.wait(step[1])
@@ -127,7 +127,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         headers = {name.lower(): value for name, value in self.headers.items()}
-        status, answer = self.server.answer(Request(self.path, headers, body))
+        status, answer = self.server.answer(ModelRequest(self.path, headers, body))
         streamed = isinstance(answer, list)
         text = "".join(map(_frame, answer)) if isinstance(answer, list) else json.dumps(answer)
         with suppress(OSError):  # the agent was stopped while it waited

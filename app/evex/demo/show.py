@@ -20,7 +20,7 @@ from evex.demo.install import install_openhands
 from evex.demo.model import ScriptedModel
 from evex.demo.openhands import scripted_llm
 from evex.demo.stage import Stage, running_stage
-from evex.providers.openhands.log import envelope_of, tail_of
+from evex.openhands.log import envelope_of, tail_of
 from evex.worktrees import commits, publishing, sources
 from evex.worktrees.layout import mirror_git, open_repository
 from evex.worktrees.mirrors import update_mirror

@@ -14,12 +14,12 @@ import uvicorn
 
 from evex.core.model import Json
 from evex.demo.openhands import EmbeddedOpenHands, free_port, native_agent
-from evex.providers.openhands.client import Client
-from evex.service import Service
+from evex.http.app import build_app
+from evex.http.dashboard.sign_in import SignIn
+from evex.openhands.client import OpenHandsClient
 from evex.settings import Settings
 from evex.settings.secrets import Secrets
-from evex.web.app import build_app
-from evex.web.dashboard.sign_in import SignIn
+from evex.wiring.service import Service
 
 # What the embedded server needs from our environment to reach a real model.
 _NETWORK = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
@@ -33,7 +33,7 @@ _IDENTITY = {
 @dataclass(frozen=True, kw_only=True)
 class Stage:
     service: Service
-    openhands: Client
+    openhands: OpenHandsClient
     sign_in: SignIn
     host_token: str
     llm: Json
@@ -85,5 +85,5 @@ async def running_stage(python: Path, scratch: Path, llm: Json) -> AsyncIterator
         stack.callback(setattr, server, "should_exit", True)
         while not (server.started or serving.done()):  # noqa: ASYNC110 (uvicorn offers no event)
             await asyncio.sleep(0.02)
-        client = await stack.enter_async_context(aclosing(Client(openhands.url, openhands.api_key)))
+        client = await stack.enter_async_context(aclosing(OpenHandsClient(openhands.url, openhands.api_key)))
         yield Stage(service=service, openhands=client, sign_in=app.state.sign_in, host_token=host_token, llm=llm)

@@ -4,18 +4,18 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from evex.core.briefing import mission_message
 from evex.core.errors import EvexError
 from evex.core.grants import Main
 from evex.core.missions import Child, ChildRequest, child_id
 from evex.core.ports import Provider
 from evex.core.worktrees import Worktree
 from evex.missions.questions import Questions
-from evex.missions.spool import Letter
+from evex.missions.queue import PendingMessage
+from evex.missions.rules.briefing import mission_message
 from evex.missions.statuses import Statuses
 from evex.missions.task_keys import TaskKeys
 from evex.settings import CurrentSettings
-from evex.worktrees import Worktrees
+from evex.worktrees.service import Worktrees
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,7 @@ class Creation:
             )
         return None
 
-    async def mission_for(self, main: Main, request: ChildRequest, digest: str) -> Letter:
+    async def mission_for(self, main: Main, request: ChildRequest, digest: str) -> PendingMessage:
         assert request.agent
         if main.inbox not in self.inboxes:
             raise EvexError(
@@ -59,7 +59,9 @@ class Creation:
         if await self.keys.children(main, request.task_key):
             identity = await self.keys.another_id(main.id, request.task_key, digest)
         child = self._child(identity, main, request, digest)
-        return Letter(child=child, message=mission_message(child, request.mission), checkout=request.mission.checkout)
+        return PendingMessage(
+            child=child, message=mission_message(child, request.mission), checkout=request.mission.checkout
+        )
 
     def _child(self, identity: str, main: Main, request: ChildRequest, digest: str) -> Child:
         assert request.agent

@@ -6,40 +6,40 @@ from dataclasses import dataclass
 from evex.core.missions import Child
 from evex.core.ports import Provider
 from evex.core.wakes import SUSPENDED, Ending, owed_wake
-from evex.missions.courier import Courier
-from evex.missions.inspector import Inspector
-from evex.missions.roster import Roster
-from evex.missions.spool import Spool
+from evex.missions.checkouts import ChildCheckouts
+from evex.missions.queue import MessageQueue
+from evex.missions.sender import Sender
 from evex.missions.statuses import Statuses
+from evex.missions.store import ChildStore
 
 
 @dataclass(frozen=True, kw_only=True)
 class TurnEndings:
     providers: Mapping[str, Provider]
-    roster: Roster
-    orders: Spool
-    courier: Courier
-    inspector: Inspector
+    store: ChildStore
+    orders: MessageQueue
+    sender: Sender
+    checkouts: ChildCheckouts
     statuses: Statuses
 
     async def expects_children(self, child: Child, ending: Ending) -> bool:
         """Whether it is a deputy that has only ended its turn to hear from its Children."""
-        if child.role != "deputy" or ending.status != "finished" or await self.roster.report(child):
+        if child.role != "deputy" or ending.status != "finished" or await self.store.report(child):
             return False
         if await self.statuses.at_work(child.id):
             return True
         # Read last, since a Child's message is here by the time that the Child is at rest.
-        return any(order.is_mail for order in await self.orders.letters(child.id))
+        return any(order.is_mail for order in await self.orders.pending(child.id))
 
     async def account_for(self, child: Child, ending: Ending) -> bool:
         """Commit its work, and wake its Main if that is owed. Returns whether it was."""
-        await self.inspector.secure(child, ending.response)
-        report = await self.roster.report(child)
+        await self.checkouts.commit_and_publish(child, ending.response)
+        report = await self.store.report(child)
         state_at_result = report.checkout_state if report else None
-        changed = state_at_result is not None and state_at_result != await self.inspector.state(child)
+        changed = state_at_result is not None and state_at_result != await self.checkouts.state(child)
         wake = owed_wake(child, ending, reported=report is not None, changed_after_result=changed)
         if wake:
-            await self.courier.accept(child, wake)
+            await self.sender.accept(child, wake)
         await self.close(child, ending)
         return wake is not None
 
@@ -47,4 +47,4 @@ class TurnEndings:
         """Its Main is owed nothing more for this ending."""
         await self.providers[child.provider].settle(child, ending)
         if ending.status not in SUSPENDED:
-            await self.roster.close_turn(child)
+            await self.store.close_turn(child)

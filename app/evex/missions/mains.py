@@ -1,47 +1,46 @@
 """Works out who a caller is, and what the config as it stands now lets it hand on."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from evex.agents.registry import Agents
 from evex.core.capabilities import Capability
 from evex.core.errors import EvexError
-from evex.core.grants import Follower, Grant, Main, narrow
+from evex.core.grants import Grant, Main, narrow
+from evex.core.host import Host
 from evex.core.missions import HOST, LOCAL, OPENHANDS, Child
 from evex.core.sandbox import Sandbox, lowest
-from evex.missions.roster import Roster
+from evex.missions.store import ChildStore
 from evex.settings import CurrentSettings
-
-_HOST_IS_READ_ONLY = (
-    "This needs workspace-write, and you yourself run as read-only. Ask for no more than that, or have the user raise "
-    "your sandbox or set policy.aboveHostSandbox."
-)
-_DEPUTY_IS_READ_ONLY = (
-    "Your own Mission has no allowed_mutations, or your Main is read-only. Choose a role that does not write."
-)
+from evex.turns.followers import HostFollower
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mains:
     settings: CurrentSettings
-    roster: Roster
+    store: ChildStore
     providers: Collection[str]
-    local_agents: Callable[[], Sequence[str]]
+    agents: Agents
+    follower_of: Callable[[Host], HostFollower] | None  # None while the local path is off
 
-    def of_host(self, project: str, follower: Follower, own_sandbox: Sandbox) -> Main:
+    async def of_host(self, host: Host, own_sandbox: Sandbox) -> Main:
+        assert self.follower_of
+        follower = self.follower_of(host)
+        project = await follower.project()
         return Main(id=project, root_id=project, inbox=HOST, grant=self._grant_of_host(own_sandbox), follower=follower)
 
     async def of_capability(self, capability: Capability) -> Main:
         if capability.child_id is None:
             grant = self._grant_of_conversation()
             return Main(id=capability.main_id, root_id=capability.root_id, inbox=OPENHANDS, grant=grant)
-        deputy = await self.roster.holder(capability)
+        deputy = await self.store.holder(capability)
         return Main(id=deputy.id, root_id=deputy.root_id, inbox=deputy.provider, grant=self._grant_of_deputy(deputy))
 
     async def require_in_force(self, child: Child) -> None:
         """Refuse another turn to a Child that its Main could not create now."""
         if not child.has_deputy_as_main:
             grant = self._grant_above(child)
-        elif deputy := await self.roster.get(child.root_id, child.main_id):
+        elif deputy := await self.store.get(child.root_id, child.main_id):
             grant = self._grant_of_deputy(deputy)
         else:
             raise EvexError("UNKNOWN_CHILD", "The deputy that created this Child is gone. Create a new Child.")
@@ -56,7 +55,7 @@ class Mains:
         return Grant(
             agents=self._local() | self._remote(),
             ceiling=lowest(policy.sandbox_ceiling, own_sandbox),
-            why_read_only=_HOST_IS_READ_ONLY if own_sandbox == "read-only" else None,
+            own_sandbox=own_sandbox,
             is_local=True,
             inputs=None,
         )
@@ -79,7 +78,7 @@ class Mains:
         return Grant(
             agents=dict(sorted(agents.items(), key=lambda entry: entry[0] != deputy.agent)),
             ceiling=ceiling,
-            why_read_only=_DEPUTY_IS_READ_ONLY if main_is_read_only or not deputy.allowed_mutations else None,
+            may_write=bool(deputy.allowed_mutations) and not main_is_read_only,
             is_local=is_local,
             inputs=deputy.inputs,
             may_create_deputies=False,
@@ -90,7 +89,7 @@ class Mains:
         )
 
     def _local(self) -> dict[str, str]:
-        return dict.fromkeys(self.local_agents(), LOCAL)
+        return dict.fromkeys(self.agents.local, LOCAL) if LOCAL in self.providers else {}
 
     def _remote(self) -> dict[str, str]:
         return {OPENHANDS: OPENHANDS} if OPENHANDS in self.providers else {}

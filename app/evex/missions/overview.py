@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from evex.core.errors import EvexError
 from evex.core.missions import Child
 from evex.core.model import Json
 from evex.core.ports import Inbox, Sighting
@@ -13,7 +14,7 @@ _GIST_CHARS = 500
 
 
 @dataclass(frozen=True, kw_only=True)
-class Concern:
+class Alert:
     """Why a Child may need a person."""
 
     kind: str  # "question", "failure" or "violation"
@@ -22,7 +23,7 @@ class Concern:
     options: Json | None = None
 
 
-def concern_in(message: Json) -> Concern | None:
+def concern_in(message: Json) -> Alert | None:
     if message["kind"] == "NEEDS_INPUT":
         kind, text = "question", message.get("question") or message["summary"]
     elif message.get("status", "finished") != "finished":
@@ -35,7 +36,7 @@ def concern_in(message: Json) -> Concern | None:
     else:
         return None
     gist = text if len(text) <= _GIST_CHARS else f"{text[:_GIST_CHARS]}…"
-    return Concern(kind=kind, text=gist, message_id=message["message_id"], options=message.get("options"))
+    return Alert(kind=kind, text=gist, message_id=message["message_id"], options=message.get("options"))
 
 
 class Overview:
@@ -46,7 +47,7 @@ class Overview:
         self._inboxes = inboxes
         self._stale: dict[str, Child] | None = None  # None: all are
         self._cursors: dict[str, str] = {}  # how far each Main's messages have been read
-        self._concerns: dict[str, Concern | None] = {}  # from each Child's latest message
+        self._concerns: dict[str, Alert | None] = {}  # from each Child's latest message
         self._refreshing = asyncio.Lock()
 
     def forget(self, child: Child | None = None) -> None:
@@ -56,10 +57,10 @@ class Overview:
         elif self._stale is not None:
             self._stale[child.id] = child
 
-    def concern(self, sighting: Sighting) -> Concern | None:
+    def concern(self, sighting: Sighting) -> Alert | None:
         """A concern lapses when its Child is resumed or canceled."""
         if fault := self._faults.get(sighting.child.id):
-            return Concern(kind="failure", text=f"Its Main cannot be reached. {fault}", message_id="undelivered")
+            return Alert(kind="failure", text=f"Its Main cannot be reached. {fault}", message_id="undelivered")
         has_lapsed = sighting.status in ("running", "queued", "canceling", "canceled")
         return None if has_lapsed else self._concerns.get(sighting.child.id)
 
@@ -73,6 +74,12 @@ class Overview:
             except BaseException:
                 self._stale = None
                 raise
+
+    async def child(self, child_id: str) -> Child:
+        await self.refresh()
+        if child_id not in self.sightings:
+            raise EvexError("UNKNOWN_CHILD", "There is no such Child. Go back to the overview.")
+        return self.sightings[child_id].child
 
     async def messages(self, child: Child) -> list[Json]:
         """All that went down to the Child or came up from it, oldest first."""

@@ -7,7 +7,7 @@ from evex.core.messages import Message
 from evex.core.missions import Child
 from evex.core.model import Json, Model
 from evex.core.sizes import fitting_start, to_json
-from evex.missions.control import Control
+from evex.missions.signed_files import SignedFiles
 
 PERSON = "a person"
 
@@ -29,24 +29,24 @@ class Asked(Model):
 
 
 class Questions:
-    def __init__(self, control: Control) -> None:
-        self._control = control
+    def __init__(self, files: SignedFiles) -> None:
+        self._files = files
 
     async def ask(self, child: Child, question: Message) -> None:
         await self._write(child, Asked(message_id=question.id))
 
     async def of(self, child_id: str) -> Asked | None:
-        return await asyncio.to_thread(self._control.read, f"asking/{child_id}", Asked)
+        return await asyncio.to_thread(self._files.read, f"asking/{child_id}", Asked)
 
     async def is_open(self, child_id: str) -> bool:
         asked = await self.of(child_id)
         return asked is not None and asked.answered_by is None
 
     async def open_ids(self) -> set[str]:
-        return {one for one in await asyncio.to_thread(self._control.names, "asking") if await self.is_open(one)}
+        return {one for one in await asyncio.to_thread(self._files.names, "asking") if await self.is_open(one)}
 
     async def forget(self, child: Child) -> None:
-        await asyncio.to_thread(self._control.remove, f"asking/{child.id}")
+        await asyncio.to_thread(self._files.remove, f"asking/{child.id}")
 
     async def claim(self, child: Child, resume: Message, *, by: str, is_up_to_date: bool) -> Asked | None:
         """Take a resume for the answer, and return its question, if one is open. Refuse a second answer.
@@ -69,4 +69,4 @@ class Questions:
         return None
 
     async def _write(self, child: Child, asked: Asked) -> None:
-        await asyncio.to_thread(self._control.write, f"asking/{child.id}", asked)
+        await asyncio.to_thread(self._files.write, f"asking/{child.id}", asked)

@@ -8,20 +8,20 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from uuid import uuid4
 
-from evex.core.briefing import MISSION_KEY
 from evex.core.errors import EvexError
+from evex.core.messages import MISSION_KEY
 from evex.core.missions import Child
 from evex.core.ports import Inbox, Provider
-from evex.missions.authority import Authority
-from evex.missions.control import Control
-from evex.missions.courier import Courier
-from evex.missions.roster import Roster
-from evex.missions.spool import Spool
+from evex.missions.queue import MessageQueue
+from evex.missions.sender import Sender
+from evex.missions.signed_files import SignedFiles
+from evex.missions.store import ChildStore
 from evex.missions.supervisor import Supervisor
+from evex.missions.tokens import Tokens
 from evex.system.locks import try_lock, unlock
+from evex.system.reconciler import Reconciler
 from evex.system.signals import Signal
 from evex.system.tasks import Background
-from evex.system.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -33,39 +33,39 @@ _TIDY_EVERY_SEC = 3600
 class Recovery:
     """The Providers' listener."""
 
-    control: Control
+    files: SignedFiles
     providers: Mapping[str, Provider]
     inboxes: Mapping[str, Inbox]
-    roster: Roster
-    authority: Authority
-    courier: Courier
+    store: ChildStore
+    tokens: Tokens
+    sender: Sender
     supervisor: Supervisor
-    orders: Spool
-    outbox: Spool
+    orders: MessageQueue
+    outbox: MessageQueue
 
     def __post_init__(self) -> None:
         self.rested: Signal[None] = Signal()
         # One for each source, so that a Provider that is down holds up no other.
-        self.workers: Workers[Provider | None] = Workers(self._sweep, lambda source: self.rested.send(None))
+        self.workers: Reconciler[Provider | None] = Reconciler(self._sweep, lambda source: self.rested.send(None))
 
     def changed(self, child: Child) -> None:
         self.supervisor.changed(child)
 
     def lost_track(self) -> None:
-        self.workers.kick("control", None)
+        self.workers.request("control", None)
         for name, provider in self.providers.items():
-            self.workers.kick(name, provider)
+            self.workers.request(name, provider)
 
     @asynccontextmanager
     async def as_replica(self) -> AsyncIterator[None]:
         """Hold a lock for as long as we live. A replica that finds it free takes over what we leave."""
         name = uuid4().hex
         try:
-            alive = await asyncio.to_thread(try_lock, self.control.root / "replicas" / name)
+            alive = await asyncio.to_thread(try_lock, self.files.root / "replicas" / name)
         except OSError as error:
             raise EvexError(
                 "WORKSPACE_UNWRITABLE",
-                f"Cannot write in {self.control.root}: {error.strerror}. "
+                f"Cannot write in {self.files.root}: {error.strerror}. "
                 "Set workspace.root to a folder that EVEX can write and its agents see at the same path.",
             ) from None
         self.lost_track()
@@ -84,25 +84,25 @@ class Recovery:
                 if await asyncio.to_thread(self._bury_dead_replicas, own_name):
                     self.lost_track()
                 if not tick % (_TIDY_EVERY_SEC // TAKEOVER_SEC):
-                    await asyncio.to_thread(self.authority.tidy)
+                    await asyncio.to_thread(self.tokens.tidy)
             except OSError as error:
                 log.warning("cannot read control/", extra={"cause": error.strerror})
             await asyncio.sleep(TAKEOVER_SEC)
 
     def _bury_dead_replicas(self, own_name: str) -> bool:
-        others = [name for name in self.control.names("replicas") if name != own_name]
-        dead = [lock for name in others if (lock := try_lock(self.control.root / "replicas" / name))]
+        others = [name for name in self.files.names("replicas") if name != own_name]
+        dead = [lock for name in others if (lock := try_lock(self.files.root / "replicas" / name))]
         for lock in dead:
             unlock(lock)
         return bool(dead)
 
     async def _sweep(self, provider: Provider | None) -> None:
         if provider is None:
-            for letter in await self.outbox.all_letters():
-                if self._is_ours(letter.child):
-                    self.courier.look_at(letter.child)
-            owed = [letter.child for letter in await self.orders.all_letters()]
-            owed += await self.roster.with_open_turns()  # one that was deleted is in no Provider's survey
+            for entry in await self.outbox.all_pending():
+                if self._is_ours(entry.child):
+                    self.sender.look_at(entry.child)
+            owed = [entry.child for entry in await self.orders.all_pending()]
+            owed += await self.store.with_open_turns()  # one that was deleted is in no Provider's survey
         else:
             owed = [
                 sighting.child
@@ -116,13 +116,13 @@ class Recovery:
 
     def _is_ours(self, child: Child) -> bool:
         """Another install may use the same OpenHands, or the same workspace with other paths turned on."""
-        in_workspace = child.worktree.path.is_relative_to(self.control.root.parent)
+        in_workspace = child.worktree.path.is_relative_to(self.files.root.parent)
         return in_workspace and child.provider in self.providers and child.inbox in self.inboxes
 
     async def _is_admitted(self, provider: Provider, child: Child) -> bool:
-        if await self.roster.get(child.main_id, child.id):
+        if await self.store.get(child.main_id, child.id):
             return True
         # Its gate was deleted, or signed by a key that has been dropped.
         if admitted := await provider.holds(child.id, child.message("MISSION", MISSION_KEY)):
-            await self.roster.admit(child)
+            await self.store.admit(child)
         return admitted

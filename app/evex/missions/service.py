@@ -7,32 +7,32 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from uuid import uuid4
 
-from evex.core.briefing import MISSION_KEY, cancel_message, resume_message
 from evex.core.capabilities import Capability
 from evex.core.errors import EvexError, Unavailable
 from evex.core.grants import Main, narrow
-from evex.core.messages import Kind, Message
+from evex.core.messages import MISSION_KEY, Kind, Message
 from evex.core.missions import Child, ChildRequest
 from evex.core.model import Json
 from evex.core.ports import Access, Provider, Sighting
 from evex.core.sizes import fitting_items
 from evex.core.wakes import Ending, wake_message
-from evex.missions.authority import Authority
-from evex.missions.control import Control
-from evex.missions.courier import Courier
 from evex.missions.creation import Creation
 from evex.missions.mains import Mains
 from evex.missions.overview import Overview
 from evex.missions.questions import PERSON, Questions
+from evex.missions.queue import GONE, MessageQueue, PendingMessage
 from evex.missions.recovery import Recovery
-from evex.missions.roster import Roster
-from evex.missions.spool import GONE, Letter, Spool
+from evex.missions.rules.briefing import cancel_message, resume_message
+from evex.missions.sender import Sender
+from evex.missions.signed_files import SignedFiles
 from evex.missions.statuses import Statuses
+from evex.missions.store import ChildStore
 from evex.missions.supervisor import Supervisor
 from evex.missions.task_keys import TaskKeys
+from evex.missions.tokens import Tokens
 from evex.system.metrics import WAITING
 from evex.system.signals import Signal
-from evex.worktrees import Worktrees
+from evex.worktrees.service import Worktrees
 
 MAIN_PATIENCE_SEC = 40  # the least patient hosts give a call a minute
 _DRAIN_SEC = 5
@@ -44,35 +44,35 @@ _HAS_ENDED = (
 )
 _ANOTHER_HOSTS = "Another host made the same request, and the Child reports to it. To watch, give wait its id."
 
-Outcome = Callable[[float], Awaitable[str]]
+AwaitStatus = Callable[[float], Awaitable[str]]
 
 
 @dataclass(kw_only=True)
 class Missions:
     url: Callable[[], str]
-    control: Control
+    files: SignedFiles
     providers: Mapping[str, Provider]
     worktrees: Worktrees
-    authority: Authority
-    roster: Roster
-    orders: Spool
+    tokens: Tokens
+    store: ChildStore
+    orders: MessageQueue
     mains: Mains
     keys: TaskKeys
     questions: Questions
     statuses: Statuses
     overview: Overview
     creation: Creation
-    courier: Courier
+    sender: Sender
     supervisor: Supervisor
     recovery: Recovery
 
     def __post_init__(self) -> None:
         self.changed: Signal[Child | None] = Signal()  # this Child, or any, may have moved on
         self.changed.connect(self.overview.forget)
-        for rested in (self.courier.rested, self.supervisor.rested):
+        for rested in (self.sender.rested, self.supervisor.rested):
             rested.connect(self.changed.send)
         self.recovery.rested.connect(self.changed.send)
-        WAITING.set_function(lambda: len(self.courier.workers.subjects))
+        WAITING.set_function(lambda: len(self.sender.workers.subjects))
 
     @property
     def busy(self) -> bool:
@@ -100,13 +100,13 @@ class Missions:
         request = narrow(asked, main.grant)
         digest = request.model_copy(update={"agent": asked.agent}).digest  # the default agent may change
         with ExitStack() as call:
-            async with self.control.lock(f"create-{main.id}"):
+            async with self.files.lock(f"create-{main.id}"):
                 known = await self.creation.repeated(main, request, digest)
                 if known:
                     child, outcome = known, await self._join(call, main, known)
                 else:
                     mission = await self.creation.mission_for(main, request, digest)
-                    await self._follow(main, mission.child)
+                    await main.follow(mission.child.id)
                     child, outcome = mission.child, await self._give(call, mission)
             if outcome:
                 await outcome(max(deadline - time.monotonic(), 0))
@@ -142,22 +142,31 @@ class Missions:
         return {"children": rows} | ({"omitted": omitted} if omitted else {})
 
     async def send_up(self, capability: Capability, kind: Kind, key: str, **fields: object) -> Json:
-        child = await self.roster.holder(capability)
-        return {"message_key": key, "status": await self.courier.send(child, child.message(kind, key, **fields))}
+        child = await self.store.holder(capability)
+        return {"message_key": key, "status": await self.sender.send(child, child.message(kind, key, **fields))}
 
     async def turn_is_ending(self, capability: Capability) -> None:
-        if child := await self.roster.get(capability.main_id, capability.holder_id):
+        if child := await self.store.get(capability.main_id, capability.holder_id):
             self.supervisor.changed(child)
+
+    async def forget(self, child: Child) -> None:
+        """Delete every record in `control/` of a Child that is at rest."""
+        for order in await self.orders.pending(child.id):
+            await self.orders.close(order, "dropped")
+        await self.questions.forget(child)
+        await self.store.dismiss(child)
+        await self.tokens.forget(child)
+        self.changed.send(child)
 
     def link(self, child: Child) -> str | None:
         return self.providers[child.provider].link(child)
 
-    async def _join(self, call: ExitStack, main: Main, child: Child) -> Outcome | None:
+    async def _join(self, call: ExitStack, main: Main, child: Child) -> AwaitStatus | None:
         """For a repeated request. There is something to wait for only if the Child has yet to start."""
         if await main.hearer_of(child.id) == "no live host":
-            await self._follow(main, child)
+            await main.follow(child.id)
         outcome = call.enter_context(self.orders.expecting(child.message("MISSION", MISSION_KEY)))
-        if not any(order.message.kind == "MISSION" for order in await self.orders.letters(child.id)):
+        if not any(order.message.kind == "MISSION" for order in await self.orders.pending(child.id)):
             return None
         self.supervisor.changed(child)
         return outcome
@@ -193,35 +202,35 @@ class Missions:
         message, notice = cancel_message(child, key or uuid4().hex, reason), None
         if key and await self._was_sent(child, message):
             return {"child_id": child.id, "status": "duplicate"}
-        if by and not await self.authority.is_canceled(child):
+        if by and not await self.tokens.is_canceled(child):
             why = f"Canceled by {by}. {reason or ''}".strip()
             notice = wake_message(child, Ending(key=uuid4().hex, status="canceled", error=why))
         with ExitStack() as call:
-            await self.authority.cancel(child)
+            await self.tokens.cancel(child)
             outcomes = []
             for one in await self._children_of(child) if child.role == "deputy" else []:
-                await self.authority.cancel(one)
-                below = Letter(child=one, message=cancel_message(one, message.message_key, reason))
+                await self.tokens.cancel(one)
+                below = PendingMessage(child=one, message=cancel_message(one, message.message_key, reason))
                 outcomes.append(await self._give(call, below))
-            outcomes.append(await self._give(call, Letter(child=child, message=message, notice=notice)))
+            outcomes.append(await self._give(call, PendingMessage(child=child, message=message, notice=notice)))
             *_, status = await asyncio.gather(*map(_awaited, outcomes))
         return {"child_id": child.id, "status": {"queued": "canceling", GONE: "canceled"}.get(status, status)}
 
     async def _children_of(self, deputy: Child) -> list[Child]:
-        ordered = [order.child for order in await self.orders.all_letters() if order.child.main_id == deputy.id]
-        return list({child.id: child for child in [*ordered, *await self.roster.children_of(deputy.id)]}.values())
+        ordered = [order.child for order in await self.orders.all_pending() if order.child.main_id == deputy.id]
+        return list({child.id: child for child in [*ordered, *await self.store.children_of(deputy.id)]}.values())
 
     async def _resume(self, child: Child, message: Message, main: Main | None) -> Json:
         """With no `main` it is a person who does it."""
-        self.authority.require_renewable(child)
+        self.tokens.require_renewable(child)
         if child.worktree.base_sha and not await asyncio.to_thread(child.worktree.path.is_dir):
             raise EvexError("WORKTREE_GONE", f"The checkout of {child.task_key!r} was removed. Create a new Child.")
         with ExitStack() as call:
-            async with self.control.lock(f"resume-{child.id}"):
+            async with self.files.lock(f"resume-{child.id}"):
                 notice = await self._claim_answer(child, message, main)
                 if main:
                     await self._take_over(main, child)
-                outcome = await self._give(call, Letter(child=child, message=message, notice=notice))
+                outcome = await self._give(call, PendingMessage(child=child, message=message, notice=notice))
             status = await _awaited(outcome)
         return {"child_id": child.id, "status": "resumed" if status == GONE else status}
 
@@ -247,11 +256,7 @@ class Missions:
                 f"{child.task_key!r} is at work for another host, which waits for its result. "
                 "Give wait its id, and resume it when it has ended.",
             )
-        await self._follow(main, child)
-
-    async def _follow(self, main: Main, child: Child) -> None:
-        if main.follower:
-            await main.follower.follow(child.id)
+        await main.follow(child.id)
 
     async def _is_at_rest(self, child: Child) -> bool:
         sighting = await self.statuses.of(child)
@@ -259,11 +264,11 @@ class Missions:
 
     async def _was_sent(self, child: Child, message: Message) -> bool:
         with suppress(Unavailable):  # the supervisor looks again before it sends
-            admitted = await self.roster.get(child.main_id, child.id)
+            admitted = await self.store.get(child.main_id, child.id)
             return bool(admitted) and await self.providers[child.provider].holds(child.id, message)
         return False
 
-    async def _give(self, call: ExitStack, order: Letter) -> Outcome | None:
+    async def _give(self, call: ExitStack, order: PendingMessage) -> AwaitStatus | None:
         """Store an order. While the call lasts, a refusal is its answer and no wake. None for a repeated key."""
         outcome = call.enter_context(self.orders.expecting(order.message))
         try:
@@ -275,22 +280,22 @@ class Missions:
     def _row(self, sighting: Sighting) -> Json:
         child = sighting.child
         row = {"child_id": child.id, "task_key": child.task_key, "role": child.role, "status": sighting.status}
-        fault = self.courier.faults.get(child.id)
+        fault = self.sender.faults.get(child.id)
         return row | ({"undelivered": fault} if fault else {})
 
     def _in_hand(self) -> list[Child]:
-        groups = (self.supervisor.at_work, self.supervisor.workers.subjects, self.courier.workers.subjects)
+        groups = (self.supervisor.at_work, self.supervisor.workers.subjects, self.sender.workers.subjects)
         return [child for group in groups for child in group.values()]
 
     def _access(self, child: Child) -> Access:
-        token, hook_token = self.authority.child_tokens(child)
-        return Access(url=self.url(), token=token, hook_token=hook_token, gate=self.roster.gate(child))
+        token, hook_token = self.tokens.child_tokens(child)
+        return Access(url=self.url(), token=token, hook_token=hook_token, gate=self.store.gate(child))
 
     async def _drain(self) -> None:
         """Let what is under way finish. What cannot is stored, and the next replica takes it up."""
         await self.recovery.workers.close()
-        await asyncio.gather(self.supervisor.workers.close(_DRAIN_SEC), self.courier.workers.close(_DRAIN_SEC))
+        await asyncio.gather(self.supervisor.workers.close(_DRAIN_SEC), self.sender.workers.close(_DRAIN_SEC))
 
 
-async def _awaited(outcome: Outcome | None) -> str:
+async def _awaited(outcome: AwaitStatus | None) -> str:
     return await outcome(MAIN_PATIENCE_SEC) if outcome else "duplicate"

@@ -8,11 +8,11 @@ from evex.core.errors import Unavailable
 from evex.core.missions import Child
 from evex.core.ports import Provider, Sighting
 from evex.core.wakes import DELETED, SUSPENDED
-from evex.missions.authority import Authority
-from evex.missions.roster import Roster
-from evex.missions.spool import Letter, Spool
-from evex.missions.states import Situation, is_at_rest, status_of
+from evex.missions.queue import MessageQueue, PendingMessage
+from evex.missions.rules.states import Situation, is_at_rest, status_of
+from evex.missions.store import ChildStore
 from evex.missions.task_keys import with_mission
+from evex.missions.tokens import Tokens
 
 _UNKNOWN = "unknown"  # its Provider cannot be reached
 
@@ -22,19 +22,19 @@ class Statuses:
     """Each sighting that it gives has the status of the Child's state, and is settled if that is one of rest."""
 
     providers: Mapping[str, Provider]
-    roster: Roster
-    orders: Spool
-    outbox: Spool
-    authority: Authority
+    store: ChildStore
+    orders: MessageQueue
+    outbox: MessageQueue
+    tokens: Tokens
 
     async def of_main(self, main_id: str, *, newest: int | None = None) -> tuple[list[Sighting], int]:
         """Its Children, oldest first, and how many are left out: those at rest, but for the newest so many."""
         # Read in the order in which work moves, so that none slips between two looks.
-        orders = [order for order in await self.orders.all_letters() if order.child.main_id == main_id]
-        children = sorted(await self.roster.children_of(main_id), key=lambda child: -child.created_at)
+        orders = [order for order in await self.orders.all_pending() if order.child.main_id == main_id]
+        children = sorted(await self.store.children_of(main_id), key=lambda child: -child.created_at)
         chosen = children
         if newest is not None:
-            working = [child.id for child in await self.roster.with_open_turns()]
+            working = [child.id for child in await self.store.with_open_turns()]
             busy = {*(order.child.id for order in orders), *working, *await self.outbox.child_ids()}
             chosen = children[:newest] + [child for child in children[newest:] if child.id in busy]
         return await self._sight(orders, chosen, tolerant=True), len(children) - len(chosen)
@@ -45,30 +45,32 @@ class Statuses:
 
     async def most_at_work(self) -> int:
         """A bound on all Mains' Children at work, which costs no look at any of them."""
-        ordered, working = await self.orders.child_ids(), await self.roster.with_open_turns()
+        ordered, working = await self.orders.child_ids(), await self.store.with_open_turns()
         return len({*ordered, *(child.id for child in working), *await self.outbox.child_ids()})
 
     async def of(self, child: Child) -> Sighting | None:
         return next(iter(await self.of_some([child], tolerant=True)), None)
 
     async def of_some(self, children: Sequence[Child], *, tolerant: bool = False) -> list[Sighting]:
-        orders = [order for child in children for order in await self.orders.letters(child.id)]
-        admitted = [one for child in children if (one := await self.roster.get(child.main_id, child.id))]
+        orders = [order for child in children for order in await self.orders.pending(child.id)]
+        admitted = [one for child in children if (one := await self.store.get(child.main_id, child.id))]
         return await self._sight(orders, admitted, tolerant=tolerant)
 
     async def of_all(self) -> list[Sighting]:
-        orders = await self.orders.all_letters()
-        admitted = [one for main_id in await self.roster.main_ids() for one in await self.roster.children_of(main_id)]
+        orders = await self.orders.all_pending()
+        admitted = [one for main_id in await self.store.main_ids() for one in await self.store.children_of(main_id)]
         return await self._sight(orders, admitted, tolerant=False)
 
-    async def _sight(self, orders: Sequence[Letter], admitted: Sequence[Child], *, tolerant: bool) -> list[Sighting]:
+    async def _sight(
+        self, orders: Sequence[PendingMessage], admitted: Sequence[Child], *, tolerant: bool
+    ) -> list[Sighting]:
         waiting = defaultdict(list)
         for order in orders:
             waiting[order.child.id].append(order)
         seen = {child.id: _unseen(child, "queued") for child in map(with_mission, waiting.values()) if child}
         seen |= {sighting.child.id: sighting for sighting in await self._survey(admitted, tolerant=tolerant)}
-        working = {child.id for child in await self.roster.with_open_turns()}
-        canceled, unsent = await self.authority.canceled_ids(), set(await self.outbox.child_ids())
+        working = {child.id for child in await self.store.with_open_turns()}
+        canceled, unsent = await self.tokens.canceled_ids(), set(await self.outbox.child_ids())
 
         def judged(one: Sighting) -> Sighting:
             # Its Provider may be ahead of our own record, or know of a turn that a person began.

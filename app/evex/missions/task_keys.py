@@ -13,9 +13,9 @@ from evex.core.errors import EvexError
 from evex.core.grants import Hearer, Main
 from evex.core.missions import Child, child_id
 from evex.core.model import Model
-from evex.missions.control import Control
-from evex.missions.roster import Roster
-from evex.missions.spool import Letter, Spool
+from evex.missions.queue import MessageQueue, PendingMessage
+from evex.missions.signed_files import SignedFiles
+from evex.missions.store import ChildStore
 
 _KEPT = 64  # an older Child is still found by its id
 
@@ -26,9 +26,9 @@ class _Later(Model):
 
 @dataclass(frozen=True, kw_only=True)
 class TaskKeys:
-    control: Control
-    roster: Roster
-    orders: Spool
+    files: SignedFiles
+    store: ChildStore
+    orders: MessageQueue
 
     async def named(self, main: Main, name: str) -> Child:
         if children := await self.children(main, name):
@@ -48,7 +48,7 @@ class TaskKeys:
 
     async def find(self, main_id: str, wanted: str) -> Child | None:
         # Orders first: a Child is admitted before its Mission leaves them.
-        child = with_mission(await self.orders.letters(wanted)) or await self.roster.get(main_id, wanted)
+        child = with_mission(await self.orders.pending(wanted)) or await self.store.get(main_id, wanted)
         return child if child and child.main_id == main_id else None
 
     async def another_id(self, main_id: str, task_key: str, request_digest: str) -> str:
@@ -56,15 +56,15 @@ class TaskKeys:
         later = [one for one in await self._later(main_id, task_key) if await self.find(main_id, one)]
         new = child_id(main_id, "\n".join([task_key, request_digest, *later[:1]]))  # no key holds a line break
         record = _Later(ids=(new, *later[:_KEPT]))
-        await asyncio.to_thread(self.control.write, _file(main_id, task_key), record)
+        await asyncio.to_thread(self.files.write, _file(main_id, task_key), record)
         return new
 
     async def _later(self, main_id: str, task_key: str) -> tuple[str, ...]:
-        record = await asyncio.to_thread(self.control.read, _file(main_id, task_key), _Later)
+        record = await asyncio.to_thread(self.files.read, _file(main_id, task_key), _Later)
         return record.ids if record else ()
 
 
-def with_mission(orders: list[Letter]) -> Child | None:
+def with_mission(orders: list[PendingMessage]) -> Child | None:
     """The Child as its waiting Mission has it, which is the record that counts until it is admitted."""
     return next((order.child for order in orders if order.order in ("checkout", "mission")), None)
 

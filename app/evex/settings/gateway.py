@@ -9,7 +9,7 @@ from evex.core.sandbox import Sandbox
 from evex.settings.section import HttpUrl, Section
 
 
-class OpenHands(Section):
+class OpenHandsSection(Section):
     url: HttpUrl | None = None
     """The agent server. Also `OPENHANDS_URL`. Without it the OpenHands path is off."""
     public_url: HttpUrl | None = None

@@ -11,14 +11,14 @@ from evex.core.errors import EvexError, describe_faults
 from evex.core.model import Json
 from evex.settings import Settings
 from evex.settings.secrets import Secrets
-from mcp_bridge.config import Source
+from mcp_bridge.config import ConfigSource
 
 _SHORT_NAMES = {"OPENHANDS_URL": "EVEX_OPENHANDS__URL", "OPENHANDS_PUBLIC_URL": "EVEX_OPENHANDS__PUBLIC_URL"}
 
 
 def load_settings(config: Path | None = None) -> Settings:
     """Variables win over the file, which is `config`, `AGENT_BRIDGE_CONFIG` or `~/.agent-bridge/config.json`."""
-    source = Source(config)
+    source = ConfigSource(config)
     values = source.read()
     _overlay_variables(values)
     return settings_from(values, Path(source.file) if source.file else None)

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from evex.core.sandbox import Sandbox
-from evex.settings.remote import CostCap, ManusAccount, RemoteEgress
+from evex.settings.manus import CostCap, ManusAccount, RemoteEgress
 from evex.settings.section import AbsolutePath, HttpUrl, Section
 
 MAX_TURN_SEC = 7200
@@ -89,8 +89,10 @@ class Agent(Section):
 
 
 class CliAgent(Agent):
+    kind: str | None = None
+    """`codex`, `claude` or `gemini`. An agent with another id than these must name one."""
     bin: str | None = Field(None, min_length=1)
-    """The program: a name on PATH or a path. By default, the agent's name."""
+    """The program: a name on PATH or a path. By default, the name of its kind."""
     provider: ModelProvider = Field(default_factory=ModelProvider)
     extra_args: tuple[str, ...] = ()
     """Added to the command line of delegated turns. They can weaken the sandbox."""
@@ -107,16 +109,41 @@ class ManusAgent(Agent, ManusAccount):
     pass
 
 
-class Agents(Section):
+class AgentSections(Section):
+    """Any other id is one more local agent, such as Codex on a second provider."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, DefaultCliAgent] = Field(init=False)
+
     codex: DefaultCliAgent = Field(default_factory=DefaultCliAgent)
     claude: DefaultCliAgent = Field(default_factory=DefaultCliAgent)
     gemini: CliAgent = Field(default_factory=CliAgent)
     manus: ManusAgent = Field(default_factory=ManusAgent)
 
+    @classmethod
+    def takes_key(cls, key: object, value: object) -> bool:
+        """Without a `kind` it is more likely a slip than another agent."""
+        if not (isinstance(value, dict) and value.get("kind")):
+            return False
+        if key == "openhands" or not re.fullmatch(r"[a-z][a-z0-9-]{0,31}", str(key)):
+            raise ValueError("name an agent with up to 32 lower-case letters, digits and hyphens, and not openhands")
+        return True
+
+    @model_validator(mode="after")
+    def _known_ids_keep_their_kind(self) -> Self:
+        for name, kind in self.local_kinds.items():
+            if name in AgentSections.model_fields and kind != name:
+                raise ValueError(f"{name} is always of the kind {name}; give the {kind} agent another id")
+        return self
+
+    @property
+    def local_kinds(self) -> dict[str, str]:
+        return {name: agent.kind or name for name, agent in self if isinstance(agent, CliAgent)}
+
     def of(self, name: str) -> Agent:
-        """A backend that an embedding host supplied has no section, and is on."""
-        agent: Agent = getattr(self, name) if name in Agents.model_fields else Agent(enabled=True)
-        return agent
+        """OpenHands, and a backend that an embedding host supplied, have no section and are on."""
+        agent: Agent | None = dict(self).get(name)
+        return agent or Agent(enabled=True)
 
 
 class LocalLimits(Section):
@@ -135,7 +162,7 @@ class LocalSettings(Section):
     """Holds the database and the keys of the local path."""
     defaults: Defaults = Field(default_factory=Defaults)
     policy: Policy = Field(default_factory=Policy)
-    agents: Agents = Field(default_factory=Agents)
+    agents: AgentSections = Field(default_factory=AgentSections)
     handoff_max_chars: int = Field(24_000, ge=1000, le=1_000_000)
     """The longest transcript that is put in front of a prompt."""
     toolsets: tuple[Toolset, ...] = ("delegation", "missions", "workboards", "diagnostics")

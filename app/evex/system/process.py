@@ -12,8 +12,8 @@ from typing import Any
 from evex.core.errors import EvexError
 from evex.system.clock import awake_timeout
 from evex.system.launchers import BATCH_SUFFIXES, unwrap_launcher
+from evex.system.process_tree import end_marked, new_mark
 from evex.system.spawn import Spawned
-from evex.system.trees import end_marked, new_mark
 
 STOP_GRACE_SEC = 3  # for a program that is asked to stop
 LEFTOVER_GRACE_SEC = 0.5  # for what it left behind when it exited

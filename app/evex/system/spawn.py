@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
 
-from evex.system.trees import marking
+from evex.system.process_tree import marking
 
 _CHUNK_BYTES = 2**18
 

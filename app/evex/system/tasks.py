@@ -21,7 +21,7 @@ class Background:
         task.add_done_callback(self._forget)
         return task
 
-    async def see_through(self, work: Coroutine[Any, Any, T]) -> T:
+    async def run_shielded(self, work: Coroutine[Any, Any, T]) -> T:
         """Await work that must not stop half-way when its caller leaves. A refusal is raised, and not logged."""
 
         async def outcome() -> T | EvexError:

@@ -1,7 +1,7 @@
 """The names of a board's branches, worktrees and turns. They are derived, so a crash cannot lose them."""
 
-from evex.core.workboards.board import Board
-from evex.core.workboards.item import Item, Step
+from evex.workboards.rules.board import Board
+from evex.workboards.rules.item import Item, Step
 
 
 def integration_branch(board: Board) -> str:

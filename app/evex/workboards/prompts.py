@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 
-from evex.core.sizes import fitting_start
-from evex.core.workboards.board import Board
-from evex.core.workboards.item import Item
+from evex.core.prompts import cut, quote, section, sections
+from evex.workboards.rules.board import Board
+from evex.workboards.rules.item import Item
 from evex.worktrees.environments import Briefing
 
 _UNTRUSTED = (
@@ -22,14 +22,14 @@ def run_prompt(board: Board, item: Item, briefing: Briefing | None, conflicts: S
         for other in dependencies
         if other.submission
     ]
-    return _sections(
+    return sections(
         f"You are doing one item of a larger plan. Another agent will review your work. {_UNTRUSTED}",
         *_contract(board, item),
-        _section("Accepted work that this item builds on", *results),
-        _section("Why earlier attempts were sent back", *(f"{s.code}:\n{quote(s.message)}" for s in item.feedback)),
-        _section("Your checkout", _checkout_rules(board, item, conflicts)),
+        section("Accepted work that this item builds on", *results),
+        section("Why earlier attempts were sent back", *(f"{s.code}:\n{quote(s.message)}" for s in item.feedback)),
+        section("Your checkout", _checkout_rules(board, item, conflicts)),
         _environment(briefing),
-        _section("Your reply", "End with a report under the headings `## Summary`, `## Evidence` and `## Risks`."),
+        section("Your reply", "End with a report under the headings `## Summary`, `## Evidence` and `## Risks`."),
     )
 
 
@@ -38,16 +38,16 @@ def review_prompt(board: Board, item: Item, diff: str, briefing: Briefing | None
     submission, changes = item.submission, item.submission.changes
     report = (f"{part}:\n{quote(getattr(submission, part))}" for part in ("summary", "evidence", "risks"))
     checks = [f"{c.name}: exit code {c.exit_code}\n{quote(c.output)}" for c in changes.checks] if changes else []
-    return _sections(
+    return sections(
         f"Review another agent's work on one item of a plan. Verify it against the files; change none. {_UNTRUSTED}",
         *_contract(board, item),
-        _section("Why earlier attempts were sent back", *(f"{s.code}:\n{quote(s.message)}" for s in item.feedback)),
-        _section("What its author reports", *report),
-        _section(f"Commit {submission.commit}, which is checked out for you", quote(diff)),
-        _section("Checks that EVEX ran on it", *checks),
-        _section("What its author wrote and the commit lacks", quote("\n".join(changes.left_out if changes else ()))),
+        section("Why earlier attempts were sent back", *(f"{s.code}:\n{quote(s.message)}" for s in item.feedback)),
+        section("What its author reports", *report),
+        section(f"Commit {submission.commit}, which is checked out for you", quote(diff)),
+        section("Checks that EVEX ran on it", *checks),
+        section("What its author wrote and the commit lacks", quote("\n".join(changes.left_out if changes else ()))),
         _environment(briefing),
-        _section(
+        section(
             "Your reply",
             "The first line is `VERDICT: ACCEPTED` or `VERDICT: REJECTED`. Then give your reasons. "
             "After a rejection they go to the next attempt, so say what has to change.",
@@ -55,43 +55,15 @@ def review_prompt(board: Board, item: Item, diff: str, briefing: Briefing | None
     )
 
 
-def recommendation_prompt(objective: str, brief: str | None = None) -> str:
-    entry = {
-        "title": "...",
-        "priority": "P0 (blocker), P1 (high), P2 (useful) or P3 (polish), as its two characters",
-        "rationale": "...",
-        "proposed_change": "...",
-        "evidence": ["a file and line, or another fact that you checked"],
-        "acceptance_tests": ["how to tell that it is done"],
-    }
-    source = "the brief below" if brief else "the files in your working directory"
-    return _sections(
-        f"Study {source} and give your own recommendations. Change nothing.",
-        _section("Objective", objective),
-        _section("Brief", quote((brief or "").strip())),
-        _section("Your reply", "Only this JSON, with 1 to 20 entries:", json.dumps({"recommendations": [entry]})),
-    )
-
-
-def quote(text: str, max_bytes: int | None = None) -> str:
-    """Mark each line, so that none can pass for a heading or an instruction of the prompt's own."""
-    return "\n".join(f"> {line}" for line in (cut(text, max_bytes) if max_bytes else text).splitlines())
-
-
-def cut(text: str, max_bytes: int) -> str:
-    start = fitting_start(text, max_bytes)
-    return text if start == text else f"{start} [cut]"
-
-
 def _contract(board: Board, item: Item) -> list[str]:
     plan, hint = item.plan, item.plan.budget.token_budget_hint
     references = [reference.model_dump_json(exclude_none=True) for reference in (*plan.artifacts, *plan.evidence)]
     terms = f"Kind: {plan.kind}. Data class: {plan.requirements.data_class}. Network: {plan.requirements.network}."
     return [
-        _section("The plan's objective", board.objective),
-        _section(f"The item: {plan.title}", plan.instructions, terms + (f" Aim for {hint} tokens." if hint else "")),
-        _section("Acceptance criteria", "\n".join(f"- {criterion}" for criterion in plan.acceptance_criteria)),
-        _section("References, which nobody has opened or verified", cut("\n".join(references), 16_000)),
+        section("The plan's objective", board.objective),
+        section(f"The item: {plan.title}", plan.instructions, terms + (f" Aim for {hint} tokens." if hint else "")),
+        section("Acceptance criteria", "\n".join(f"- {criterion}" for criterion in plan.acceptance_criteria)),
+        section("References, which nobody has opened or verified", cut("\n".join(references), 16_000)),
     ]
 
 
@@ -100,7 +72,7 @@ def _environment(briefing: Briefing | None) -> str:
         return ""
     failure = briefing.failed_setup
     material = [*briefing.warnings, *([failure.command, failure.output, failure.advice] if failure else [])]
-    return _section("Your environment", "\n".join(f"- {fact}" for fact in briefing.facts), quote("\n".join(material)))
+    return section("Your environment", "\n".join(f"- {fact}" for fact in briefing.facts), quote("\n".join(material)))
 
 
 def _checkout_rules(board: Board, item: Item, conflicts: Sequence[str]) -> str:
@@ -116,11 +88,3 @@ def _checkout_rules(board: Board, item: Item, conflicts: Sequence[str]) -> str:
     if conflicts:
         rules.append("Resolve the conflict markers in these files, keeping what both sides meant:")
     return "\n".join([" ".join(rules), *map(quote, conflicts[:200])])
-
-
-def _section(heading: str, *parts: str) -> str:
-    return f"# {heading}\n\n{_sections(*parts)}" if any(parts) else ""
-
-
-def _sections(*parts: str) -> str:
-    return "\n\n".join(filter(None, parts))

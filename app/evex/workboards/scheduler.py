@@ -13,16 +13,16 @@ from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
 from evex.core.errors import EvexError
-from evex.core.workboards.board import Board
-from evex.core.workboards.item import Item
-from evex.core.workboards.schedule import advance, take_news
 from evex.system.tasks import Background
-from evex.workboards.steps import Interrupted, Outcome, Steps
+from evex.workboards.rules.board import Board
+from evex.workboards.rules.item import Item
+from evex.workboards.rules.schedule import advance, take_news
+from evex.workboards.steps import Interrupted, StepResult, Steps
 from evex.workboards.store import BoardStore
 
 log = logging.getLogger(__name__)
 
-Change = Callable[[Board], Awaitable[None] | None]
+BoardChange = Callable[[Board], Awaitable[None] | None]
 
 _STORE_RETRY_SEC = 2
 _FAILURE_CODES = {"run": "EXECUTION_FAILED", "review": "REVIEW_FAILED", "merge": "MERGE_FAILED"}
@@ -60,18 +60,18 @@ class Scheduler:
     def lock(self, name: str) -> asyncio.Lock:
         return self._locks.setdefault(name, asyncio.Lock())
 
-    async def change(self, board_id: str, change: Change) -> Board:
+    async def change(self, board_id: str, change: BoardChange) -> Board:
         """Make the change or none of it, and return once the steps that it ended have stopped."""
         board, stopping = await self._change_whole(board_id, change)
         if stopping:
             await asyncio.wait(stopping)
         return board
 
-    async def _change_whole(self, board_id: str, change: Change) -> tuple[Board, list[asyncio.Task[None]]]:
+    async def _change_whole(self, board_id: str, change: BoardChange) -> tuple[Board, list[asyncio.Task[None]]]:
         # A caller who leaves half-way must not leave a stored lease that nothing works on.
-        return await self._changing.see_through(self._change(board_id, change))
+        return await self._changing.run_shielded(self._change(board_id, change))
 
-    async def _change(self, board_id: str, change: Change) -> tuple[Board, list[asyncio.Task[None]]]:
+    async def _change(self, board_id: str, change: BoardChange) -> tuple[Board, list[asyncio.Task[None]]]:
         async with self.lock(board_id):
             board = await self._store.load(board_id)
             was_working = board.working
@@ -112,7 +112,7 @@ class Scheduler:
             except EvexError as unreadable:
                 await self._store.set_aside(claimed.id, unreadable)
 
-    async def _record(self, board_id: str, claimed: Item, outcome: Outcome) -> None:
+    async def _record(self, board_id: str, claimed: Item, outcome: StepResult) -> None:
         def apply(board: Board) -> Awaitable[None] | None:
             item = board.item(claimed.key)
             return outcome(board, item) if item.lease == claimed.lease else None
@@ -127,7 +127,7 @@ class Scheduler:
                 await asyncio.sleep(_STORE_RETRY_SEC)  # a full disk delays the outcome, and loses nothing
 
 
-def _after(error: Exception, step: str) -> Outcome:
+def _after(error: Exception, step: str) -> StepResult:
     if isinstance(error, Interrupted):
         return lambda _, item: item.interrupt()
     if isinstance(error, EvexError | OSError):

@@ -8,20 +8,21 @@ from typing import NamedTuple
 from evex.core.commit_messages import commit_message
 from evex.core.errors import EvexError
 from evex.core.sandbox import Environment, Sandbox
-from evex.core.workboards.board import Board
-from evex.core.workboards.item import Item
-from evex.core.workboards.replies import read_review, read_submission
 from evex.core.worktrees import Evidence, Worktree
-from evex.sessions import Sessions, TurnRequest
-from evex.sessions.places import checked_cwd
 from evex.settings import CurrentSettings
+from evex.system.cwd import checked_cwd
+from evex.turns.records import TurnRequest
+from evex.turns.service import Turns
 from evex.workboards import names, prompts
-from evex.worktrees import Worktrees
+from evex.workboards.rules.board import Board
+from evex.workboards.rules.item import Item
+from evex.workboards.rules.replies import read_review, read_submission
 from evex.worktrees.environments import Briefing
 from evex.worktrees.merges import Integration
+from evex.worktrees.service import Worktrees
 
 # Applied to the stored board and item, if the step's lease still holds.
-Outcome = Callable[[Board, Item], Awaitable[None] | None]
+StepResult = Callable[[Board, Item], Awaitable[None] | None]
 
 _MAX_REPLY_CHARS = 200_000
 _MAX_DIFF_CHARS = 120_000
@@ -40,18 +41,18 @@ class _Place(NamedTuple):
 
 
 class Steps:
-    def __init__(self, settings: CurrentSettings, sessions: Sessions, worktrees: Worktrees) -> None:
+    def __init__(self, settings: CurrentSettings, turns: Turns, worktrees: Worktrees) -> None:
         self._settings = settings
-        self._sessions = sessions
+        self._turns = turns
         self._worktrees = worktrees
 
-    async def take(self, board: Board, item: Item) -> Outcome:
+    async def take(self, board: Board, item: Item) -> StepResult:
         assert item.lease
         await asyncio.to_thread(checked_cwd, self._settings(), board.cwd)  # the roots may have narrowed since
         run = self._write if item.plan.writes else self._read
         return await {"run": run, "review": self._review, "merge": self._merge}[item.lease.step](board, item)
 
-    async def _read(self, board: Board, item: Item) -> Outcome:
+    async def _read(self, board: Board, item: Item) -> StepResult:
         assert item.lease
         place = await self._reading_place(board, item)
         reply = await self._turn(board, item, prompts.run_prompt(board, item, place.briefing), place)
@@ -60,7 +61,7 @@ class Steps:
             return lambda _, item: item.send_back("EMPTY_RESULT", "The reply was empty. End with your report.")
         return lambda _, item: item.submit(submission)
 
-    async def _write(self, board: Board, item: Item) -> Outcome:
+    async def _write(self, board: Board, item: Item) -> StepResult:
         assert item.lease
         assert item.base
         integration, checks, agent = self._integration(board), board.checks_for(item), item.lease.agent
@@ -80,7 +81,7 @@ class Steps:
             return lambda _, item: item.refuse(submission, *fault)
         return lambda _, item: item.submit(submission)
 
-    async def _review(self, board: Board, item: Item) -> Outcome:
+    async def _review(self, board: Board, item: Item) -> StepResult:
         assert item.lease
         assert item.submission
         if item.base and (commit := item.submission.commit):
@@ -95,7 +96,7 @@ class Steps:
         review = read_review(item.lease.agent, reply)
         return lambda _, item: item.judge(review)
 
-    async def _merge(self, board: Board, item: Item) -> Outcome:
+    async def _merge(self, board: Board, item: Item) -> StepResult:
         assert item.review
         assert item.review.commit
         integration, checks = self._integration(board), board.checks_for(item)
@@ -150,7 +151,7 @@ class Steps:
             inputs=item.plan.inputs,
             extras=False,
         )
-        outcome = await self._sessions.run(request, max_reply_chars=_MAX_REPLY_CHARS, stops_with_caller=True)
+        outcome = await self._turns.run(request, max_reply_chars=_MAX_REPLY_CHARS, stops_with_caller=True)
         if outcome.was_cut_short:
             raise Interrupted
         if outcome.turn.status == "timed_out":

@@ -11,11 +11,11 @@ from pydantic import ValidationError
 from evex.core.errors import EvexError, describe_faults
 from evex.core.model import Json, read_stored
 from evex.core.sizes import to_json
-from evex.core.workboards.board import SCHEMA_VERSION, Board
-from evex.core.workboards.states import BoardStatus
+from evex.inbox.events import Events
 from evex.system.database import FILE_NAME, Connection, Database, read_without_daemon
-from evex.system.events import Events
 from evex.workboards import views
+from evex.workboards.rules.board import SCHEMA_VERSION, Board
+from evex.workboards.rules.states import BoardStatus
 
 MAX_BOARD_BYTES = 4 * 2**20  # of what the host supplies
 

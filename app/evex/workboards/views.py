@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from evex.core.model import Json
+from evex.core.prompts import cut, quote
 from evex.core.sizes import fitting_items
-from evex.core.workboards.board import Board
-from evex.core.workboards.item import Item
-from evex.sessions import Turn
+from evex.turns.records import Turn
 from evex.workboards import names
-from evex.workboards.prompts import cut, quote
+from evex.workboards.rules.board import Board
+from evex.workboards.rules.item import Item
 
 
 def summary(board: Board) -> Json:

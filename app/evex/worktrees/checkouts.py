@@ -23,7 +23,7 @@ from evex.worktrees.copies import copy_missing, files_in, users_files
 from evex.worktrees.layout import COPIED, RECORD, admin_dir, lock, mirror_git, scratch_dir, support_dir, worktree_git
 from evex.worktrees.plans import branch_elsewhere
 from evex.worktrees.sources import Source
-from evex.worktrees.state import State, intact_git, read_state
+from evex.worktrees.state import CheckoutState, intact_git, read_state
 
 _UNFINISHED = "EVEX is still making this worktree"
 
@@ -51,7 +51,8 @@ async def create(worktree: Worktree, source: Source | None, copy_files: Sequence
             await asyncio.to_thread(_register, worktree)
             if git.uses_reftable:
                 await _point_head(worktree, git)
-            made_branch = not worktree.detached and await ensure_branch(worktree)
+            if not worktree.detached:
+                made_branch = await ensure_branch(worktree)
         if warnings := (await contents.check_out(git, worktree.base_sha, Origin(mirror, source))).warnings:
             worktree = worktree.model_copy(update={"warnings": (*worktree.warnings, *warnings)})
             await asyncio.to_thread(write_durably, admin_dir(worktree) / RECORD, _record(worktree).encode())
@@ -116,7 +117,7 @@ async def restore(worktree: Worktree) -> None:
     _require_untouched(worktree, state)
 
 
-def _require_untouched(worktree: Worktree, state: State) -> None:
+def _require_untouched(worktree: Worktree, state: CheckoutState) -> None:
     if state.changes:
         raise _touched(worktree, f"it has uncommitted changes ({printable(', '.join(list(state.changes)[:5]))})")
     if not state.is_on_branch_of(worktree):

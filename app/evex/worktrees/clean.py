@@ -25,7 +25,7 @@ _SETTLING_SEC = 60
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class Inspected:
     path: Path
     branch: str | None
     size_bytes: int
@@ -35,7 +35,7 @@ class Finding:
 
 async def clean(
     settings: Settings, still_needed: Callable[[Sequence[Path]], Awaitable[Collection[Path]]], *, apply: bool
-) -> list[Finding]:
+) -> list[Inspected]:
     delivery = settings.workspace_root / "delivery"
     paths = await asyncio.to_thread(lambda: sorted(delivery.glob("*")))
     pruned = tuple(await asyncio.to_thread(read_without_daemon, settings.state_dir, _pruned_boards))
@@ -59,7 +59,7 @@ def _owner(path: Path) -> Path:
     return path.with_name(path.name.removeprefix("scratch-"))
 
 
-async def _visit(settings: Settings, path: Path, in_use: Collection[Path], apply: bool) -> Finding:
+async def _visit(settings: Settings, path: Path, in_use: Collection[Path], apply: bool) -> Inspected:
     size = await asyncio.to_thread(_size, path)
     owner = _owner(path)
     worktree = await asyncio.to_thread(checkouts.recorded, path)
@@ -78,7 +78,7 @@ async def _visit(settings: Settings, path: Path, in_use: Collection[Path], apply
             except (EvexError, OSError) as error:
                 why = str(error)
     branch = worktree.branch if worktree and not worktree.detached else None
-    return Finding(path=path, branch=branch, size_bytes=size, kept_because=why, removed=apply and not why)
+    return Inspected(path=path, branch=branch, size_bytes=size, kept_because=why, removed=apply and not why)
 
 
 async def _why_keep(settings: Settings, worktree: Worktree) -> str | None:

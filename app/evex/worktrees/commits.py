@@ -19,7 +19,7 @@ from evex.worktrees.filters import filtered_files, without_raw_files
 from evex.worktrees.layout import admin_dir, damage, mirror_git, own_index, worktree_git
 from evex.worktrees.left_out import held_back
 from evex.worktrees.sources import Source, open_source, source_of
-from evex.worktrees.state import State, read_state
+from evex.worktrees.state import CheckoutState, read_state
 from evex.worktrees.syncing import IDENTITY, complete_difference
 
 DEFAULT_BRANCHES = (
@@ -110,7 +110,7 @@ def merge_heads(worktree: Worktree) -> list[str]:
     return re.findall(r"\b[0-9a-f]{40,64}\b", read_control_file(admin_dir(worktree) / "MERGE_HEAD") or "")
 
 
-async def unfinished(worktree: Worktree, state: State) -> str | None:
+async def unfinished(worktree: Worktree, state: CheckoutState) -> str | None:
     """The merge or rebase that the agent has left half done, if any."""
 
     def look() -> str | None:
@@ -123,7 +123,7 @@ async def unfinished(worktree: Worktree, state: State) -> str | None:
     return await asyncio.to_thread(look)
 
 
-def files_with_markers(worktree: Worktree, state: State) -> list[str]:
+def files_with_markers(worktree: Worktree, state: CheckoutState) -> list[str]:
     """Outside a merge, markers are content like any other. Blocks."""
     names = ("MERGE_HEAD", "MERGE_MSG", "SQUASH_MSG")  # the last two stay after a cherry-pick or a squash
     if not any(os.path.exists(admin_dir(worktree) / name) for name in names):

@@ -96,7 +96,8 @@ async def gitlinks(git: Git) -> dict[str, str]:
 
 async def _check_out(git: Git, commit: str, origin: Origin, contents: Contents, prefix: str) -> None:
     command = ["read-tree", "--reset", "-u", commit]
-    if absent := origin.source and await complete(origin.source, origin.mirror, commit):
+    absent = await complete(origin.source, origin.mirror, commit) if origin.source else []
+    if absent:
         await git("read-tree", commit)
         await git("update-index", "--skip-worktree", "-z", "--stdin", stdin=lines(absent, "\0"))
         contents.not_downloaded += [prefix + path for path in absent]

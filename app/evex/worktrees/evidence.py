@@ -14,7 +14,7 @@ from evex.worktrees.commits import unfinished
 from evex.worktrees.filters import filtered_files
 from evex.worktrees.layout import admin_dir, damage, mirror_git, worktree_git
 from evex.worktrees.left_out import LeftOut, left_out, stray_links
-from evex.worktrees.state import State, copied_files, intact_git, is_under, made_by_setup, read_state
+from evex.worktrees.state import CheckoutState, copied_files, intact_git, is_under, made_by_setup, read_state
 
 _MAX_COMMITS = 50
 
@@ -42,7 +42,7 @@ async def _gather(worktree: Worktree, read_only: bool, allowed_paths: Sequence[s
     if why := await asyncio.to_thread(damage, worktree):
         # What was committed is still in the mirror.
         tip = None if worktree.detached else await mirror.tip(worktree.branch)
-        state, violations = State(head=tip, branch=None, changes={}), [f"damaged worktree: {why}"]
+        state, violations = CheckoutState(head=tip, branch=None, changes={}), [f"damaged worktree: {why}"]
     else:
         git = worktree_git(worktree)
         state = await read_state(git, ignored=True)
@@ -84,7 +84,7 @@ async def _gather(worktree: Worktree, read_only: bool, allowed_paths: Sequence[s
     return evidence, total
 
 
-async def _faults_of_checkout(worktree: Worktree, state: State) -> list[str]:
+async def _faults_of_checkout(worktree: Worktree, state: CheckoutState) -> list[str]:
     faults = [f"hidden from git status: {path}" for path in await hidden_files(worktree_git(worktree))]
     if half_done := await unfinished(worktree, state):
         faults.append(half_done)

@@ -17,7 +17,7 @@ from evex.system.git import Git, pointer
 from evex.worktrees.contents import GIVEN, gitlinks
 from evex.worktrees.filters import foreign_filters
 from evex.worktrees.layout import ignored_among
-from evex.worktrees.state import State, is_by_product, is_under, made_by_setup, provided_paths, read_state
+from evex.worktrees.state import CheckoutState, is_by_product, is_under, made_by_setup, provided_paths, read_state
 
 _NAMED_PER_FOLDER = 5
 _IGNORED, _IN_SUBMODULE, _OWN_COMMIT = "ignored", "in a submodule", "a submodule commit that is nowhere else"
@@ -60,7 +60,7 @@ async def stray_links(git: Git, paths: Iterable[str]) -> dict[str, str]:
     return outward | {path: "a link to an ignored path" for path, target in targets.items() if target in ignored}
 
 
-async def left_out(git: Git, state: State, base: str) -> list[LeftOut]:
+async def left_out(git: Git, state: CheckoutState, base: str) -> list[LeftOut]:
     """`state` must have the ignored paths."""
     held = await held_back(git, list(state.changes), base)
     found = [LeftOut(held.get(path, "not committed"), path) for path in state.changes]

@@ -16,11 +16,12 @@ from evex.core.worktrees import Evidence, Worktree, printable
 from evex.settings import CurrentSettings
 from evex.system.files import write_durably
 from evex.system.git import complaint, fields, require_git
-from evex.worktrees import Worktrees, checkouts, contents
+from evex.worktrees import checkouts, contents
 from evex.worktrees.commits import commit_as_user, diff_between, files_with_markers, merge_heads, tree_with
 from evex.worktrees.contents import Origin
 from evex.worktrees.layout import admin_dir, lock, mirror_git
-from evex.worktrees.plans import Request, plan_from_source
+from evex.worktrees.plans import CheckoutRequest, plan_from_source
+from evex.worktrees.service import Worktrees
 from evex.worktrees.sources import open_source, source_of
 from evex.worktrees.state import intact_git, read_state
 
@@ -45,7 +46,7 @@ class Integration:
         """Begin the branch at the HEAD of the user's repository. Returns the line."""
         await require_git((2, 38), "Merging")
         path = settings().workspace_root / "delivery" / name
-        request = Request(
+        request = CheckoutRequest(
             path=path, repository=str(cwd), branch=None, head_sha=None, read_only=False, new_branch=branch
         )
         source = await open_source(str(cwd), settings().allowed_roots)
@@ -61,8 +62,14 @@ class Integration:
     async def writing_checkout(self, name: str, branch: str, tip: str, message: str) -> tuple[Worktree, list[str]]:
         """A worktree that holds its earlier work, if any, merged with `tip`, and the files marked as in conflict."""
         found = await asyncio.to_thread(checkouts.recorded, self.line.path.with_name(name))
-        worktree = found or await self._prepare(name, branch, await self._mirror.tip(branch) or tip, read_only=False)
-        conflicts = await self._catch_up(worktree, tip, message) if found or worktree.base_sha != tip else []
+        if found:
+            worktree = found
+        else:
+            earlier_tip = await self._mirror.tip(branch)
+            worktree = await self._prepare(name, branch, earlier_tip or tip, read_only=False)
+        conflicts = []
+        if found or worktree.base_sha != tip:
+            conflicts = await self._catch_up(worktree, tip, message)
         return worktree.model_copy(update={"base_sha": tip}), conflicts
 
     async def unresolved(self, worktree: Worktree, tip: str) -> list[str]:

@@ -16,7 +16,7 @@ from evex.worktrees.syncing import synced_mirror
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class CheckoutRequest:
     path: Path
     repository: str
     branch: str | None
@@ -45,7 +45,7 @@ class Request:
         return same and (self.include_edits or worktree.base_sha.startswith((self.head_sha or "").lower()))
 
 
-async def plan_from_mirror(request: Request) -> Worktree:
+async def plan_from_mirror(request: CheckoutRequest) -> Worktree:
     if not (request.branch and request.head_sha):
         raise EvexError("INVALID_CHECKOUT", "A checkout of `owner/name` needs both branch and head_sha. Add them.")
     if request.include_edits:
@@ -63,7 +63,7 @@ async def plan_from_mirror(request: Request) -> Worktree:
     return _worktree(request, request.repository, mirror, head)
 
 
-async def plan_from_source(request: Request, source: Source) -> Worktree:
+async def plan_from_source(request: CheckoutRequest, source: Source) -> Worktree:
     branch = request.wanted_branch
     in_use = {} if request.read_only else await checked_out(source.git, bare=not source.git.work_tree)
     if checkout := in_use.get(branch):
@@ -73,16 +73,14 @@ async def plan_from_source(request: Request, source: Source) -> Worktree:
             "Leave branch out, or name a new one.",
         )
     mirror = await synced_mirror(source, request.root, [request.head_sha] if request.head_sha else [])
-    (users_head, theirs, upstream), (named, ours) = await asyncio.gather(
+    (users_head, users_tip, upstream), (named, mirrors_tip) = await asyncio.gather(
         source.git.commits("HEAD", f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"),
         mirror.commits(request.head_sha or "HEAD", f"refs/heads/{branch}"),
     )
-    # The mirror is ahead when a Child's work has not been copied back yet.
-    ahead = ours and (not theirs or await mirror.is_ancestor(theirs, ours))
-    tip = ours if ahead else theirs
+    tip, earlier = await _later_tip(mirror, users_tip, mirrors_tip), None
     # An earlier try may have got as far as making the branch at its snapshot of the edits.
-    earlier = tip if request.include_edits and [tip] == await mirror.commits(_edits_ref(request)) else None
-    tip = None if earlier else tip
+    if request.include_edits and [tip] == await mirror.commits(_edits_ref(request)):
+        tip, earlier = None, tip
     head = named if request.head_sha else (tip or upstream or users_head)
     if head is None:
         what = f"no commit {request.head_sha}. Check the id" if request.head_sha else "no commits. Make a first one"
@@ -105,12 +103,19 @@ async def plan_from_source(request: Request, source: Source) -> Worktree:
     return worktree
 
 
-def _edits_ref(request: Request) -> str:
+async def _later_tip(mirror: Git, users: str | None, mirrors: str | None) -> str | None:
+    """The mirror is ahead when a Child's work has not been copied back yet."""
+    if not (users and mirrors):
+        return users or mirrors
+    return mirrors if await mirror.is_ancestor(users, mirrors) else users
+
+
+def _edits_ref(request: CheckoutRequest) -> str:
     return f"refs/evex/edits/{request.path.name}"
 
 
 async def _with_edits(
-    request: Request, worktree: Worktree, source: Source, edits: list[str], earlier: str | None
+    request: CheckoutRequest, worktree: Worktree, source: Source, edits: list[str], earlier: str | None
 ) -> Worktree:
     """The edits become the base, so that all that follows it is the Child's own."""
     mirror = mirror_git(worktree)
@@ -140,7 +145,7 @@ def branch_elsewhere(branch: str, tip: str, head: str) -> EvexError:
     )
 
 
-async def _require_match(request: Request, mirror: Git, head: str, tips: list[str | None]) -> None:
+async def _require_match(request: CheckoutRequest, mirror: Git, head: str, tips: list[str | None]) -> None:
     """A writer starts at the tip of its branch. A reader may look at any commit on it."""
     known = [tip for tip in tips if tip]
     if not known or head in known:
@@ -149,7 +154,7 @@ async def _require_match(request: Request, mirror: Git, head: str, tips: list[st
         raise branch_elsewhere(request.wanted_branch, known[0], head)
 
 
-def _worktree(request: Request, repository: str, mirror: Git, head: str) -> Worktree:
+def _worktree(request: CheckoutRequest, repository: str, mirror: Git, head: str) -> Worktree:
     return Worktree(
         path=request.path,
         mirror=mirror.common_dir,

@@ -16,7 +16,7 @@ from evex.settings.workspace import Check, ProjectEntry
 from evex.system.git import Git, fields
 from evex.system.toolchains import VERSION_FILES
 from evex.worktrees import recipes
-from evex.worktrees.recipes import Derived, Step
+from evex.worktrees.recipes import Derived, SetupStep
 
 MAX_CHECKS = 16
 _MAX_TEXT_BYTES = 2**18
@@ -38,7 +38,7 @@ class Project:
     name: str  # its key under `projects`
     entry: ProjectEntry
     traits: Traits
-    setup: tuple[Step, ...]
+    setup: tuple[SetupStep, ...]
     checks: Mapping[str, Check]
     copy_files: tuple[str, ...]
 
@@ -77,7 +77,7 @@ async def project_at(settings: Settings, git: Git, commit: str, repository: str,
     if not is_remembered(commit, folder):
         _traits[commit, folder] = await _read_traits(git, commit, folder)
     traits = _traits[commit, folder]
-    names = [posixpath.join(repository, place.path).rstrip("/") for place in recipes.Folder(folder, {}).upward()]
+    names = [posixpath.join(repository, place.path).rstrip("/") for place in recipes.ProjectFolder(folder, {}).upward()]
     if not Path(repository).is_absolute():
         names = [repository.lower().removesuffix(".git")]
     name = next((name for name in names if name in settings.projects), names[0])
@@ -90,7 +90,7 @@ async def project_at(settings: Settings, git: Git, commit: str, repository: str,
         name=name,
         entry=entry,
         traits=traits,
-        setup=derived.setup if entry.setup is None else tuple(known.get(argv, Step(argv)) for argv in commands),
+        setup=derived.setup if entry.setup is None else tuple(known.get(argv, SetupStep(argv)) for argv in commands),
         checks=_checks(settings, entry, derived, home, folder),
         copy_files=settings.workspace.copy_files if entry.copy_files is None else entry.copy_files,
     )
@@ -135,7 +135,9 @@ def _traits_of(files: Mapping[str, str], texts: Mapping[str, str], folder: str) 
         for pattern, name in re.findall(r"(?m)^[ \t]*([^#\s]\S*)[ \t].*?\bfilter=(\S+)", texts[path]):
             filters.setdefault(name, []).append(posixpath.join(posixpath.dirname(path), pattern.lstrip("/")))
     around = [
-        posixpath.join(place.path, name) for place in recipes.Folder(folder, {}).upward() for name in VERSION_FILES
+        posixpath.join(place.path, name)
+        for place in recipes.ProjectFolder(folder, {}).upward()
+        for name in VERSION_FILES
     ]
     return Traits(
         derived=recipes.derive(files, folder),

@@ -36,7 +36,7 @@ _VENV_PYTHON = ".venv/bin/python"
 
 
 @dataclass(frozen=True)
-class Folder:
+class ProjectFolder:
     """A folder of a commit."""
 
     path: str  # from the top, which is ""
@@ -62,12 +62,12 @@ class Folder:
             found = found.get(key) if isinstance(found, dict) else None
         return found
 
-    def upward(self) -> list["Folder"]:
+    def upward(self) -> list["ProjectFolder"]:
         parts = self.path.split("/") if self.path else []
-        return [Folder("/".join(parts[:length]), self.files) for length in range(len(parts), -1, -1)]
+        return [ProjectFolder("/".join(parts[:length]), self.files) for length in range(len(parts), -1, -1)]
 
 
-class Step(NamedTuple):
+class SetupStep(NamedTuple):
     argv: Argv
     # If it fails with words that match `stale`, the lock file is behind the manifest, and these install without it.
     stale: str = ""
@@ -79,9 +79,9 @@ class Recipe:
     name: str
     language: str
     locks: tuple[str, ...]  # any of these shows that it is used, and where its workspace has its root
-    chosen_by: Callable[[Folder], bool]  # or, with no lock file, this
-    install: Callable[[Folder, bool], Sequence[Step]]  # is told whether there is a lock file
-    test: Callable[[Folder], Argv | None]
+    chosen_by: Callable[[ProjectFolder], bool]  # or, with no lock file, this
+    install: Callable[[ProjectFolder, bool], Sequence[SetupStep]]  # is told whether there is a lock file
+    test: Callable[[ProjectFolder], Argv | None]
     lookup: Argv  # reaches the index that it is set to use, and nothing else
     download_variables: tuple[str, ...] = ()  # say where it keeps what it has downloaded
     bin: str = ""  # where it puts programs
@@ -90,12 +90,12 @@ class Recipe:
 @dataclass(frozen=True)
 class Derived:
     recipes: tuple[Recipe, ...] = ()
-    setup: tuple[Step, ...] = ()  # like `test`, to be run in the project's folder
+    setup: tuple[SetupStep, ...] = ()  # like `test`, to be run in the project's folder
     test: Argv | None = None
     bins: tuple[str, ...] = ()  # from the top
 
 
-def _for_tests(folder: Folder, *keys: str) -> list[str]:
+def _for_tests(folder: ProjectFolder, *keys: str) -> list[str]:
     names = folder.value("pyproject.toml", *keys)
     return [name for name in _FOR_TESTS if isinstance(names, dict) and name in names]
 
@@ -104,44 +104,44 @@ def _options(option: str, values: Sequence[str]) -> Argv:
     return tuple(word for value in values for word in (option, value))
 
 
-def _python_test(folder: Folder) -> Argv | None:
+def _python_test(folder: ProjectFolder) -> Argv | None:
     if folder.has("manage.py") and "pytest" not in folder.text("pyproject.toml") and not folder.has("pytest.ini"):
         return ("python", "manage.py", "test")
     return _PYTEST if any(map(_PYTHON_TEST.fullmatch, folder.below())) else None
 
 
-def _with_pytest(folder: Folder, installer: Argv) -> list[Step]:
+def _with_pytest(folder: ProjectFolder, installer: Argv) -> list[SetupStep]:
     """Many projects leave it to tox or to the machine, where it would import some other copy of the project."""
     is_declared = re.search(r"""(?m)["']pytest\s*([<>=~!\[;"'])|^pytest\s*=(?!\s*\[)""", folder.text("pyproject.toml"))
-    return [Step((*installer, "pytest"))] if _python_test(folder) == _PYTEST and not is_declared else []
+    return [SetupStep((*installer, "pytest"))] if _python_test(folder) == _PYTEST and not is_declared else []
 
 
-def _uv(folder: Folder, locked: bool) -> list[Step]:
+def _uv(folder: ProjectFolder, locked: bool) -> list[SetupStep]:
     sync: Argv = ("uv", "sync", "--all-packages")
     sync += _options("--extra", _for_tests(folder, "project", "optional-dependencies"))
     sync += _options("--group", [name for name in _for_tests(folder, "dependency-groups") if name != "dev"])
-    step = Step((*sync, "--locked"), r"needs to be updated", (sync,)) if locked else Step(sync)
+    step = SetupStep((*sync, "--locked"), r"needs to be updated", (sync,)) if locked else SetupStep(sync)
     return [step, *_with_pytest(folder, ("uv", "pip", "install"))]
 
 
-def _poetry(folder: Folder, locked: bool) -> list[Step]:
+def _poetry(folder: ProjectFolder, locked: bool) -> list[SetupStep]:
     extras = _for_tests(folder, "project", "optional-dependencies") or _for_tests(folder, "tool", "poetry", "extras")
     groups = _for_tests(folder, "tool", "poetry", "group")
     optional = [name for name in groups if folder.value("pyproject.toml", "tool", "poetry", "group", name, "optional")]
     install = ("poetry", "install", *_options("--extras", extras), *_options("--with", optional))
-    step = Step(install, r"changed significantly", (("poetry", "lock"), install))
+    step = SetupStep(install, r"changed significantly", (("poetry", "lock"), install))
     return [step, *_with_pytest(folder, ("poetry", "run", "pip", "install"))]
 
 
-def _requirements(folder: Folder) -> list[str]:
+def _requirements(folder: ProjectFolder) -> list[str]:
     return sorted(filter(folder.has, _REQUIREMENTS))
 
 
-def _is_python_project(folder: Folder) -> bool:
+def _is_python_project(folder: ProjectFolder) -> bool:
     return folder.has("setup.py") or any(folder.value("pyproject.toml", key) for key in ("project", "build-system"))
 
 
-def _pip(folder: Folder, locked: bool) -> list[Step]:
+def _pip(folder: ProjectFolder, locked: bool) -> list[SetupStep]:
     pip, requirements = (_VENV_PYTHON, "-m", "pip", "install"), _requirements(folder)
     wanted = _options("-r", requirements)
     # An application may have a [project] table and be impossible to build.
@@ -154,27 +154,27 @@ def _pip(folder: Folder, locked: bool) -> list[Step]:
         wanted += ("-e", f".[{extras[0]}]" if extras else ".")
     groups = _options("--group", _for_tests(folder, "dependency-groups")[:1])
     wanted += (*groups, *(["pytest"] if _python_test(folder) == _PYTEST else []))
-    newer_pip = [Step((*pip, "pip>=25.1"))] if groups else []
-    return [Step(("python3", "-m", "venv", ".venv")), *newer_pip, Step((*pip, *wanted))]
+    newer_pip = [SetupStep((*pip, "pip>=25.1"))] if groups else []
+    return [SetupStep(("python3", "-m", "venv", ".venv")), *newer_pip, SetupStep((*pip, *wanted))]
 
 
 def _node(name: str, locks: Argv, locked: Argv, stale: str, unlocked: Argv, test_all: Argv, downloads: Argv) -> Recipe:
-    def has_test(folder: Folder) -> bool:
+    def has_test(folder: ProjectFolder) -> bool:
         script = folder.value("package.json", "scripts", "test")
         return isinstance(script, str) and "no test specified" not in script
 
-    def test(folder: Folder) -> Argv | None:
+    def test(folder: ProjectFolder) -> Argv | None:
         if has_test(folder):
             return (name, "run", "test")
         inner = (posixpath.dirname(path) for path in folder.below() if path.endswith("/package.json"))
         if _is_workspace(folder, "JavaScript") and any(
-            has_test(Folder(posixpath.join(folder.path, path), folder.files)) for path in inner
+            has_test(ProjectFolder(posixpath.join(folder.path, path), folder.files)) for path in inner
         ):
             is_berry = name == "yarn" and folder.has(".yarnrc.yml")
             return ("yarn", "workspaces", "foreach", "--all", "run", "test") if is_berry else test_all
         return ("bun", "test") if name == "bun" and any(".test." in path for path in folder.below()) else None
 
-    def is_chosen(folder: Folder) -> bool:
+    def is_chosen(folder: ProjectFolder) -> bool:
         named = str(folder.value("package.json", "packageManager") or "").partition("@")[0]
         usual = "pnpm" if folder.has("pnpm-workspace.yaml") else "npm"
         return folder.has("package.json") and name == (named or usual)
@@ -184,7 +184,7 @@ def _node(name: str, locks: Argv, locked: Argv, stale: str, unlocked: Argv, test
         language="JavaScript",
         locks=locks,
         chosen_by=is_chosen,
-        install=lambda folder, has_lock: [Step(locked, stale, (unlocked,)) if has_lock else Step(unlocked)],
+        install=lambda folder, has_lock: [SetupStep(locked, stale, (unlocked,)) if has_lock else SetupStep(unlocked)],
         test=test,
         lookup=("npm", "view", "npm", "version") if name != "bun" else ("bun", "add", "--dry-run", "is-number"),
         download_variables=downloads,
@@ -269,9 +269,9 @@ RECIPES = (
         locks=("Cargo.lock",),
         chosen_by=lambda folder: folder.has("Cargo.toml"),
         install=lambda folder, locked: [
-            Step(("cargo", "fetch", "--locked"), r"--locked was passed", (("cargo", "fetch"),))
+            SetupStep(("cargo", "fetch", "--locked"), r"--locked was passed", (("cargo", "fetch"),))
             if locked
-            else Step(("cargo", "fetch"))
+            else SetupStep(("cargo", "fetch"))
         ],
         test=lambda folder: ("cargo", "test", *([] if folder.path else ["--workspace"])),
         lookup=("cargo", "info", "itoa"),
@@ -281,7 +281,7 @@ RECIPES = (
         language="Go",
         locks=(),
         chosen_by=lambda folder: folder.has("go.mod"),
-        install=lambda folder, locked: [Step(("go", "mod", "download"))],
+        install=lambda folder, locked: [SetupStep(("go", "mod", "download"))],
         test=lambda folder: ("go", "test", "./..."),
         lookup=("go", "mod", "download", "golang.org/x/sync@latest"),
     ),
@@ -291,22 +291,22 @@ RECIPES = (
 
 class _Use(NamedTuple):
     recipe: Recipe
-    root: Folder  # where it installs
-    home: Folder  # where it tests
+    root: ProjectFolder  # where it installs
+    home: ProjectFolder  # where it tests
 
 
 def derive(files: Mapping[str, str], folder: str) -> Derived:
     """For the project in that folder or around it. Failing that, for those one level down, such as `frontend`."""
-    start = Folder(folder, files)
+    start = ProjectFolder(folder, files)
     uses = _uses(start.upward())
     if not uses:
         inner = {name.partition("/")[0] for name in start.below() if name.count("/") == 1} - {"docs", "doc"}
-        uses = [use for name in sorted(inner) for use in _uses([Folder(posixpath.join(folder, name), files)])]
+        uses = [use for name in sorted(inner) for use in _uses([ProjectFolder(posixpath.join(folder, name), files)])]
     setup, tests = [], []
     for recipe, root, home in uses:
         for step in recipe.install(root, root.has(*recipe.locks)):
             unlocked = tuple(run_in(argv, root.path, folder) for argv in step.unlocked)
-            setup.append(Step(run_in(step.argv, root.path, folder), step.stale, unlocked))
+            setup.append(SetupStep(run_in(step.argv, root.path, folder), step.stale, unlocked))
         if found := next(((test, place.path) for place in (home, root) if (test := recipe.test(place))), None):
             tests.append(found)
     bins = (
@@ -327,7 +327,7 @@ def is_for_another_language(command: Sequence[str], recipes: Sequence[Recipe]) -
     return bool(languages) and languages.isdisjoint(recipe.language for recipe in recipes)
 
 
-def _uses(folders: Sequence[Folder]) -> list[_Use]:
+def _uses(folders: Sequence[ProjectFolder]) -> list[_Use]:
     """`folders` go from the inside out."""
     uses = []
     for language in PROGRAMS:
@@ -345,7 +345,7 @@ def _uses(folders: Sequence[Folder]) -> list[_Use]:
     return uses
 
 
-def _is_workspace(folder: Folder, language: str) -> bool:
+def _is_workspace(folder: ProjectFolder, language: str) -> bool:
     marks = {
         "Python": folder.value("pyproject.toml", "tool", "uv", "workspace"),
         "JavaScript": folder.has("pnpm-workspace.yaml") or folder.value("package.json", "workspaces"),

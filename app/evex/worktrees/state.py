@@ -30,7 +30,7 @@ _TIMES = TypeAdapter(dict[str, int])
 
 
 @dataclass(frozen=True, kw_only=True)
-class State:
+class CheckoutState:
     head: str | None  # None on a branch that has no commit
     branch: str | None  # None when detached
     changes: Mapping[str, str]  # each uncommitted path, with a digest of what is there
@@ -49,7 +49,7 @@ async def intact_git(worktree: Worktree) -> Git:
     return worktree_git(worktree)
 
 
-async def read_state(git: Git, *, ignored: bool = False, max_hashed_bytes: int = _MAX_HASHED_BYTES) -> State:
+async def read_state(git: Git, *, ignored: bool = False, max_hashed_bytes: int = _MAX_HASHED_BYTES) -> CheckoutState:
     options = ("--porcelain=v2", "-z", "--branch", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
     status = await git("status", *options, f"--ignored={'matching' if ignored else 'no'}")
     state = await asyncio.to_thread(_parse, git, status, max_hashed_bytes)
@@ -80,7 +80,7 @@ def is_under(path: str, entries: Collection[str]) -> bool:
     return any("/".join(parts[:length]) in entries for length in range(1, len(parts) + 1))
 
 
-def _parse(git: Git, status: str, max_hashed_bytes: int) -> State:
+def _parse(git: Git, status: str, max_hashed_bytes: int) -> CheckoutState:
     assert git.work_tree
     assert git.git_dir
     provided = provided_paths(git.git_dir)
@@ -105,7 +105,7 @@ def _parse(git: Git, status: str, max_hashed_bytes: int) -> State:
             elif facts[:2] == [".M", "N..."] and facts[2] == facts[4]:
                 blobs[path] = facts[5]
     head, branch = headers["branch.oid"], headers.get("branch.head")
-    return State(
+    return CheckoutState(
         head=None if head == "(initial)" else head,
         branch=None if branch == "(detached)" else branch,
         changes=changes,

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evex.core.errors import EvexError
-from evex.core.workboards.board import Board, IntegrationBranch, Worker
-from evex.core.workboards.item import Review, Submission
-from evex.core.workboards.plan import ItemPlan
-from evex.core.workboards.replies import read_review, read_submission
-from evex.core.workboards.schedule import advance
-from evex.core.workboards.states import BOARD_MOVES, ITEM_MOVES
 from evex.core.worktrees import Evidence, Worktree
+from evex.workboards.rules.board import Board, IntegrationBranch, Worker
+from evex.workboards.rules.item import Review, Submission
+from evex.workboards.rules.plan import ItemPlan
+from evex.workboards.rules.replies import read_review, read_submission
+from evex.workboards.rules.schedule import advance
+from evex.workboards.rules.states import BOARD_MOVES, ITEM_MOVES
 from tests.rigs import PROJECT
 from tests.rigs.boards import item, writer
 

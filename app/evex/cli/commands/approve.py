@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from evex.cli.client import Client
-from evex.cli.options import AsJson, Config
+from evex.cli.options import AsJson, ConfigOption
 from evex.cli.output import print_json
 from evex.core.errors import EvexError
 from mcp_bridge import Json
@@ -19,7 +19,7 @@ def command(
     repair_ledger: Annotated[
         bool, typer.Option("--repair-ledger", help="Allow spending again after the database was lost or restored.")
     ] = False,
-    config: Config = None,
+    config: ConfigOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Read and decide a request to send text to Manus. Exits 2 if you do not approve it."""

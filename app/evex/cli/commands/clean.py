@@ -1,7 +1,6 @@
 import json
-from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -10,24 +9,21 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Column, Table
 
-from evex.cli.options import AsJson, Config
-from evex.service import cleaning, workboards
+from evex.cli.cleaning import unfinished_worktrees
+from evex.cli.options import AsJson, ConfigOption
 from evex.settings.load import load_settings
 from evex.worktrees.clean import clean
 
 
 def command(
     apply: Annotated[bool, typer.Option("--apply", help="Remove the worktrees that can go.")] = False,
-    config: Config = None,
+    config: ConfigOption = None,
     as_json: AsJson = False,
 ) -> None:
     """List worktrees, and remove those that are finished, clean, and merged or pushed."""
     settings = load_settings(config)
 
-    async def unfinished(present: Sequence[Path]) -> set[Path]:
-        return await cleaning.unfinished_worktrees(settings) | await workboards.unfinished_worktrees(settings, present)
-
-    findings = uvloop.run(clean(settings, unfinished, apply=apply))
+    findings = uvloop.run(clean(settings, partial(unfinished_worktrees, settings), apply=apply))
     if as_json:
         print(json.dumps({"worktrees": list(map(asdict, findings))}, default=str))
         return

@@ -4,12 +4,12 @@ from typing import Annotated
 import typer
 
 from evex.cli.client import Client
-from evex.cli.options import Config
+from evex.cli.options import ConfigOption
 from evex.settings.load import load_settings
 
 
 def command(
-    config: Config = None,
+    config: ConfigOption = None,
     browser: Annotated[bool, typer.Option(help="Open the page, as well as printing its address.")] = True,
 ) -> None:
     """Open the dashboard, signed in through a link that works once."""

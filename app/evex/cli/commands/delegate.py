@@ -7,7 +7,7 @@ import typer
 
 from evex.cli.client import Client
 from evex.cli.news import UNFINISHED, headline, print_turn, replies, with_whole_output
-from evex.cli.options import AsJson, Config
+from evex.cli.options import AsJson, ConfigOption
 from evex.cli.output import print_json, print_progress
 from evex.core.errors import EvexError
 from mcp_bridge import Json
@@ -31,7 +31,7 @@ def command(
     data_class: Annotated[str | None, typer.Option(help="Lets text of this class go to Manus, once approved.")] = None,
     max_cost: Annotated[float | None, typer.Option(help="The most, in USD, that a Manus turn may cost.")] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the session's id and leave it running.")] = False,
-    config: Config = None,
+    config: ConfigOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Give a task to an agent and print its answer. Exits 1 unless the turn completes."""

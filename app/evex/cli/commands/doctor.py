@@ -2,13 +2,13 @@ from dataclasses import asdict
 
 import typer
 
-from evex.cli.options import AsJson, Config
+from evex.cli.options import AsJson, ConfigOption
 from evex.cli.output import print_json, print_untrusted
 
 
-def command(config: Config = None, as_json: AsJson = False) -> None:
+def command(config: ConfigOption = None, as_json: AsJson = False) -> None:
     """Check the installation and name the fix for each fault. Exits 1 if there is one."""
-    from evex.cli.doctor import examine  # slow to import, and `evex --help` loads every command
+    from evex.cli.doctor.examine import examine  # slow to import, and `evex --help` loads every command
 
     findings = []
     for found in examine(config):

@@ -3,16 +3,16 @@ from typing import Annotated
 
 import typer
 
-from evex.cli.options import Config
+from evex.cli.options import ConfigOption
 from evex.core.capabilities import DEFAULT_TTL_SEC
-from evex.service.keys import open_control
 from evex.settings.load import load_settings
+from evex.wiring.keys import open_control
 
 
 def command(
     main_id: Annotated[str, typer.Argument(help="The id of the Main's conversation.")],
     ttl_sec: Annotated[int, typer.Option(help="How long the capability lasts.")] = DEFAULT_TTL_SEC,
-    config: Config = None,
+    config: ConfigOption = None,
 ) -> None:
     """Print a Main's capability, and extend those that it already has."""
     settings = load_settings(config)

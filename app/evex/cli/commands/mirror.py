@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 import uvloop
 
-from evex.cli.options import AsJson, Config
+from evex.cli.options import AsJson, ConfigOption
 from evex.settings.load import load_settings
 from evex.worktrees.mirrors import update_mirror
 
@@ -13,7 +13,7 @@ from evex.worktrees.mirrors import update_mirror
 def command(
     repository: Annotated[str, typer.Argument(help="The name that Missions use: owner/name.")],
     url: Annotated[str, typer.Argument(help="Where to fetch it from.")],
-    config: Config = None,
+    config: ConfigOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Create or fetch the mirror of a repository. The branches of Children are never touched."""

@@ -7,7 +7,7 @@ from uuid import uuid4
 import typer
 import uvloop
 
-from evex.cli.options import AsJson, Config
+from evex.cli.options import AsJson, ConfigOption
 from evex.cli.output import print_json, print_progress, print_untrusted
 from evex.cli.setup.edits import change_of, read_values, write_change
 from evex.core.errors import EvexError
@@ -15,16 +15,16 @@ from evex.core.model import Json
 from evex.settings import Settings
 from evex.settings.load import load_settings
 from evex.settings.workspace import project_name
-from evex.worktrees import Worktrees
 from evex.worktrees.checks import Checked
 from evex.worktrees.projects import Project
+from evex.worktrees.service import Worktrees
 
 
 def command(
     directory: Annotated[Path, typer.Argument(metavar="[DIR]", help="A checkout, or a folder in one.")] = Path(),
     try_it: Annotated[bool, typer.Option("--try", help="Run the set-up and the checks on HEAD.")] = False,
     save: Annotated[bool, typer.Option("--save", help="Write the commands into the config, to edit there.")] = False,
-    config: Config = None,
+    config: ConfigOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what EVEX installs and checks in a project's worktrees."""

@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from evex.cli.options import Config
+from evex.cli.options import ConfigOption
 from evex.settings.load import load_settings
 from evex.system.logs import log_as_json
 from mcp_bridge.launch import STARTER_VARIABLE, serve_command
 
 
 def command(
-    config: Config = None,
+    config: ConfigOption = None,
     stdio: Annotated[bool, typer.Option("--stdio", help="Serve one MCP host on stdin and stdout.")] = False,
     lock: Annotated[int | None, typer.Option(hidden=True)] = None,
     background: Annotated[bool, typer.Option("--background", hidden=True)] = False,
@@ -29,7 +29,7 @@ def command(
     with ThreadPoolExecutor(1) as pool:
         for_a_host = (background or stdio) and bool(settings.allowed_roots)
         shell = pool.submit(surroundings.of_login_shell if for_a_host else dict)
-        from evex.web.serve import serve, take_lock
+        from evex.daemon.serve import serve, take_lock
     starter = os.getpid() if stdio else int(os.environ.pop(STARTER_VARIABLE, 0))
     provider = (
         surroundings.settle(surroundings.of_host(starter) if starter else {}, shell.result()) if for_a_host else {}

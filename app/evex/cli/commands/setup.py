@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from evex.cli.options import AsJson, Config
+from evex.cli.options import AsJson, ConfigOption
 from evex.cli.output import print_json, print_untrusted
 from evex.cli.setup.edits import Edit, Journal
 from evex.cli.setup.manus import store_manus_key
 from evex.cli.setup.plan import make_plan
 from mcp_bridge import Json
-from mcp_bridge.config import DEFAULT_FILE, Source
+from mcp_bridge.config import DEFAULT_FILE, ConfigSource
 
 
 def command(
@@ -25,7 +25,7 @@ def command(
     apply: Annotated[bool, typer.Option("--apply", help="Do it without asking.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Take back everything that setup has changed.")] = False,
     manus_key: Annotated[bool, typer.Option("--manus-key", help="Only store the Manus key, typed or piped.")] = False,
-    config: Config = None,
+    config: ConfigOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Find the agent CLIs, write the config and register EVEX with your MCP hosts."""
@@ -49,7 +49,7 @@ def command(
             print("\n".join(f"Restored {file}" for file in files) or "Setup has changed nothing.")
         return
 
-    config = Path(Source(config).file or DEFAULT_FILE).expanduser()
+    config = Path(ConfigSource(config).file or DEFAULT_FILE).expanduser()
     plan = make_plan(config, root or [], host or [], enable or [])
     if not as_json:
         for change in plan.changes:

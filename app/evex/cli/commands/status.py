@@ -4,24 +4,19 @@ import typer
 
 from evex.cli.client import Client
 from evex.cli.news import headline
-from evex.cli.options import AsJson, Config
+from evex.cli.options import AsJson, ConfigOption
 from evex.cli.output import print_json, print_untrusted
-from evex.core.errors import EvexError
 from mcp_bridge import Json
-
-_BOARDS_SHOWN = 5  # of each status, latest first
 
 
 def command(
     session: Annotated[str | None, typer.Argument(help="Show this session's turns.")] = None,
-    config: Config = None,
+    config: ConfigOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the daemon, recent sessions, open workboards and this project's Children, or one session."""
     with Client(config) as client:
-        report = (
-            _session(client, session) if session else client.operate("status") | _children(client) | _boards(client)
-        )
+        report = _session(client, session) if session else client.operate("status")
     if as_json:
         print_json(report)
     else:
@@ -30,29 +25,6 @@ def command(
             from evex.cli.boards import print_boards  # rich is slow to import
 
             print_boards(report["workboards"])
-
-
-def _children(client: Client) -> Json:
-    try:
-        return {"children": client.call("list_children")["children"]}
-    except EvexError:  # this directory is in no project, or Missions are off
-        return {"children": []}
-
-
-def _boards(client: Client) -> Json:
-    try:
-        listed = [client.call("get_workboard", status=status)["workboards"] for status in ("active", "paused")]
-    except EvexError:  # workboards are off
-        return {"workboards": []}
-    return {"workboards": [_board(client, summary) for summaries in listed for summary in summaries[:_BOARDS_SHOWN]]}
-
-
-def _board(client: Client, summary: Json) -> Json:
-    try:
-        board = client.call("get_workboard", workboard_id=summary["workboard_id"])
-    except EvexError as fault:
-        return {**summary, "items": [], "error": str(fault)}
-    return {key: value for key, value in board.items() if key not in ("integrator_brief", "next_offset")}
 
 
 def _session(client: Client, session: str) -> Json:

@@ -6,7 +6,7 @@ import typer
 
 from evex.cli.client import Client
 from evex.cli.news import print_message, replies, with_whole_output
-from evex.cli.options import AsJson, Config
+from evex.cli.options import AsJson, ConfigOption
 from evex.cli.output import print_json, print_progress
 
 TIMED_OUT = 124  # as from `timeout`
@@ -15,7 +15,7 @@ TIMED_OUT = 124  # as from `timeout`
 def command(
     ids: Annotated[list[str] | None, typer.Argument(help="By default, all of this directory's project.")] = None,
     timeout: Annotated[float | None, typer.Option(min=0, help="Give up after this many seconds.")] = None,
-    config: Config = None,
+    config: ConfigOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Block until a session, Child or workboard has news, and print it."""

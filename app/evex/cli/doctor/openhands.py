@@ -9,14 +9,14 @@ from pathlib import Path
 import anyio
 import httpx
 
+from evex.api.findings import Finding
 from evex.core.capabilities import Capabilities
 from evex.core.errors import EvexError
-from evex.providers.openhands.checks import run_check
-from evex.providers.openhands.client import Client
-from evex.providers.openhands.launch import choose_profile
-from evex.service.findings import Finding
-from evex.service.keys import openhands_client, signing_secrets
+from evex.openhands.checks import run_check
+from evex.openhands.client import OpenHandsClient
+from evex.openhands.launch import choose_profile
 from evex.settings import Settings
+from evex.wiring.keys import openhands_client, signing_secrets
 
 _COMMAND_SEC = 20
 # Python, because the server's smallest image has no curl.
@@ -52,7 +52,7 @@ def _secret(settings: Settings) -> Finding:
     return Finding("secret", "ok", "Capabilities can be signed.")
 
 
-async def _workspace(client: Client, root: Path) -> Finding:
+async def _workspace(client: OpenHandsClient, root: Path) -> Finding:
     """The server must find a private file of ours at the same path, and be able to write beside it."""
     try:
         folder = await asyncio.to_thread(tempfile.TemporaryDirectory, prefix=".doctor-", dir=root)
@@ -70,7 +70,7 @@ async def _workspace(client: Client, root: Path) -> Finding:
     return Finding("workspace", "fault", f"OpenHands cannot read and write our files in {root}. {fix}")
 
 
-async def _way_back(client: Client, settings: Settings, running_at: str | None) -> Finding:
+async def _way_back(client: OpenHandsClient, settings: Settings, running_at: str | None) -> Finding:
     """Children call the gateway from where the server runs, and loopback there may be another machine's."""
     own = f"http://127.0.0.1:{settings.server.port}"
     url = (running_at or settings.server.url or own).rstrip("/")

@@ -10,14 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
-from evex.agents import Agents
 from evex.agents.cli import Cli
 from evex.agents.launch import Program
-from evex.agents.verdicts import Verdict, keep_verdict
+from evex.agents.registry import Agents
+from evex.agents.verdicts import TrialVerdict, keep_verdict
+from evex.api.findings import Finding
 from evex.core.errors import EvexError
 from evex.core.sandbox import Sandbox, lowest
-from evex.demo.attempts import RUN, Order, Outcome, expected
-from evex.service.findings import Finding
+from evex.demo.attempts import RUN, TrialOrder, TrialResult, expected
 from evex.settings import Settings
 from evex.system import process, toolchains
 from evex.system.files import temporary_folder
@@ -42,12 +42,12 @@ async def trial_findings(settings: Settings) -> list[Finding]:
     return [finding for findings in each for finding in findings]
 
 
-async def run_trial(cli: Cli, program: Program, sandbox: Sandbox, prefix: Sequence[str]) -> Outcome:
+async def run_trial(cli: Cli, program: Program, sandbox: Sandbox, prefix: Sequence[str]) -> TrialResult:
     """Under a home folder of its own, which has no login. Codex does not work in the system's temporary one."""
     await asyncio.to_thread(program.settings.state_dir.mkdir, 0o700, parents=True, exist_ok=True)
     found = await asyncio.to_thread(toolchains.variables, {}, None, "")
     variables = {name: value for name, value in found.items() if name != "PATH"}
-    order = Order(agent=cli.name, program=str(program.path), sandbox=sandbox, variables=variables)
+    order = TrialOrder(agent=cli.kind, program=str(program.path), sandbox=sandbox, variables=variables)
     async with temporary_folder(program.settings.state_dir) as home:
         env = (
             found | {name: os.environ[name] for name in ("TMPDIR", "SHELL") if name in os.environ} | {"HOME": str(home)}
@@ -56,7 +56,7 @@ async def run_trial(cli: Cli, program: Program, sandbox: Sandbox, prefix: Sequen
         done = await process.run(argv, env=env, stdin=order.model_dump_json().encode(), timeout_sec=_TRIAL_SEC)
     if done.returncode:
         raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:300] or "it took too long")
-    return Outcome.model_validate_json(done.stdout)
+    return TrialResult.model_validate_json(done.stdout)
 
 
 async def _try_levels(cli: Cli, ceiling: Sandbox, isolating: Sequence[str]) -> list[Finding]:
@@ -65,7 +65,7 @@ async def _try_levels(cli: Cli, ceiling: Sandbox, isolating: Sequence[str]) -> l
         version = await program.version()
     except (EvexError, OSError):
         return []
-    check, managed = f"sandbox {cli.name}", await asyncio.to_thread(_managed_files, cli.name)
+    check, managed = f"sandbox {cli.name}", await asyncio.to_thread(_managed_files, cli.kind)
     chooses_provider = any(_NAMES_A_PROVIDER.search(text) for text in managed.values())
     untried = f"Not tried: managed settings choose its provider ({', '.join(managed)}), and a trial must not reach one."
     if chooses_provider and not isolating:
@@ -83,13 +83,15 @@ async def _try_levels(cli: Cli, ceiling: Sandbox, isolating: Sequence[str]) -> l
         return [Finding(check, "warning", "Its trial took too long. Run `evex doctor` again on a quieter machine.")]
     judged = (_fault(outcome, level, has_shell, list(managed)) for level, outcome in zip(levels, outcomes, strict=True))
     faults = {level: fault for level, fault in zip(levels, judged, strict=True) if fault}
-    await asyncio.to_thread(keep_verdict, program.settings.state_dir, cli.name, Verdict(version=version, faults=faults))
+    await asyncio.to_thread(
+        keep_verdict, program.settings.state_dir, cli.name, TrialVerdict(version=version, faults=faults)
+    )
     held = [level for level in levels if level not in faults]
     passed = [Finding(check, "ok", f"Tried and sound: {', '.join(held)}")] if held else []
     return passed + [Finding(check, "fault", f"{level} is refused. {fault}") for level, fault in faults.items()]
 
 
-def _fault(outcome: Outcome, sandbox: Sandbox, has_shell: bool, managed: Sequence[str]) -> str | None:
+def _fault(outcome: TrialResult, sandbox: Sandbox, has_shell: bool, managed: Sequence[str]) -> str | None:
     wrong = {
         what: wanted for what, wanted in expected(sandbox, has_shell=has_shell).items() if outcome.could[what] != wanted
     }

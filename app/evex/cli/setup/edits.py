@@ -30,14 +30,14 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Change:
+class FileChange:
     file: Path
     edits: list[Edit]
 
 
 @dataclass(frozen=True)
 class _Entry:
-    change: Change
+    change: FileChange
     before: str | None
     after_sha256: str
 
@@ -50,13 +50,13 @@ def read_values(file: Path) -> Json:
         return _load(file, _read(file))
 
 
-def change_of(file: Path, wanted: dict[tuple[str, ...], Any], ours: Sequence[str] = ()) -> Change:
+def change_of(file: Path, wanted: dict[tuple[str, ...], Any], ours: Sequence[str] = ()) -> FileChange:
     values = read_values(file)
     edits = [Edit(keys, documents.look_up(values, keys), new, keys == ours) for keys, new in wanted.items()]
-    return Change(file, [edit for edit in edits if edit.old != edit.new])
+    return FileChange(file, [edit for edit in edits if edit.old != edit.new])
 
 
-def write_change(change: Change) -> None:
+def write_change(change: FileChange) -> None:
     """Outside the journal, so that undoing the setup does not take it back."""
     _, after = _draft(change)
     with _naming(change.file):
@@ -73,7 +73,7 @@ class Journal:
     def files(self) -> list[Path]:
         return list(dict.fromkeys(entry.change.file for entry in self._entries))
 
-    def apply(self, changes: Sequence[Change]) -> None:
+    def apply(self, changes: Sequence[FileChange]) -> None:
         """All or none. The files are read afresh, because their owners may have saved them since the plan."""
         earlier = len(self._entries)
         drafts = [_draft(change) for change in changes]
@@ -109,7 +109,7 @@ class Journal:
         _write(self._file, _ENTRIES.dump_json(self._entries).decode() if self._entries else None)
 
 
-def _draft(change: Change) -> tuple[_Entry, str]:
+def _draft(change: FileChange) -> tuple[_Entry, str]:
     """The journal's entry, and the file's new text."""
     with _naming(change.file):
         before = _read(change.file)

@@ -9,7 +9,7 @@ from pathlib import Path
 from platformdirs import user_config_path
 
 from evex.cli.setup.documents import look_up
-from evex.cli.setup.edits import Change, change_of, read_values
+from evex.cli.setup.edits import FileChange, change_of, read_values
 from evex.core.errors import EvexError
 from evex.core.model import Json
 from evex.system.scripts import own_script
@@ -36,7 +36,7 @@ class McpHost:
         entry = look_up(read_values(self.file), (self.section, SERVER_NAME))
         return entry if isinstance(entry, dict) else None
 
-    def register(self, config: Path) -> Change:
+    def register(self, config: Path) -> FileChange:
         existing = self.registration() or {}
         if existing and "command" not in existing:
             raise EvexError(

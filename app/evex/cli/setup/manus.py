@@ -5,7 +5,7 @@ from getpass import getpass
 from pathlib import Path
 
 from evex.core.errors import EvexError
-from evex.core.manus.calls import KEY_FORM
+from evex.manus.rules.requests import KEY_FORM
 from evex.settings.load import load_settings
 from evex.system.files import write_durably
 

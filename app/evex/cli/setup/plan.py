@@ -7,22 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evex.cli.setup.documents import look_up
-from evex.cli.setup.edits import Change, change_of
+from evex.cli.setup.edits import FileChange, change_of
 from evex.cli.setup.hosts import known_hosts
 from evex.core.errors import EvexError
 from evex.settings.load import settings_from
-from evex.settings.local import Agents, CliAgent
-from mcp_bridge.config import Source
+from evex.settings.local import AgentSections, CliAgent
+from mcp_bridge.config import ConfigSource
 
 
 @dataclass(frozen=True)
-class Plan:
-    changes: list[Change]
+class SetupPlan:
+    changes: list[FileChange]
     notes: list[str]
 
 
-def make_plan(config: Path, roots: Sequence[Path], hosts: Sequence[str], enable: Sequence[str]) -> Plan:
-    values = Source(config).read() if config.exists() else {}
+def make_plan(config: Path, roots: Sequence[Path], hosts: Sequence[str], enable: Sequence[str]) -> SetupPlan:
+    values = ConfigSource(config).read() if config.exists() else {}
     settings = settings_from(values, config)
     added = dict.fromkeys(root.expanduser().resolve() for root in roots)
     if missing := [root for root in added if not root.is_dir()]:
@@ -35,7 +35,9 @@ def make_plan(config: Path, roots: Sequence[Path], hosts: Sequence[str], enable:
     if settings.defaults.cwd is None:  # Claude Desktop starts its servers in no particular directory
         wanted["defaults", "cwd"] = written[0]
     notes = []
-    agents = {name: agent for name in Agents.model_fields if isinstance(agent := settings.agents.of(name), CliAgent)}
+    agents = {
+        name: agent for name in AgentSections.model_fields if isinstance(agent := settings.agents.of(name), CliAgent)
+    }
     _require_known("--enable", enable, list(agents))
     for name, agent in agents.items():
         configured = shutil.which(os.path.expanduser(agent.bin)) if agent.bin else None
@@ -58,7 +60,7 @@ def make_plan(config: Path, roots: Sequence[Path], hosts: Sequence[str], enable:
     if not chosen:
         notes.append("No MCP host was found. Name one with --host.")
     changes = [change_of(config, wanted), *(host.register(config) for host in chosen)]
-    return Plan([change for change in changes if change.edits], notes)
+    return SetupPlan([change for change in changes if change.edits], notes)
 
 
 def _require_known(option: str, given: Sequence[str], known: list[str]) -> None:

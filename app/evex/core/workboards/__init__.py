@@ -1,1 +1,0 @@
-"""The rules of workboards: what a plan may hold, how its items move, and what starts next."""

@@ -1,0 +1,1 @@
+"""The serving process: its socket, stdio, reloading and upgrades."""

@@ -1,0 +1,1 @@
+"""Routes, their guards and the dashboard."""

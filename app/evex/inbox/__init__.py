@@ -1,0 +1,1 @@
+"""The event log, and which host hears of what."""

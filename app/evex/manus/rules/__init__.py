@@ -1,0 +1,1 @@
+"""Manus's rules. They do no I/O."""

@@ -1,0 +1,1 @@
+"""Children that are sessions of local agents."""

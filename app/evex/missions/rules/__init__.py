@@ -1,0 +1,1 @@
+"""The rules of Missions. They do no I/O."""

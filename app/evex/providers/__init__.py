@@ -1,1 +1,0 @@
-"""Where Children live."""

@@ -1,1 +1,0 @@
-"""Children that are sessions of local agents, and Mains that are local hosts."""

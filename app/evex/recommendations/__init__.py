@@ -1,0 +1,1 @@
+"""Independent advice from several agents."""

@@ -1,1 +1,0 @@
-"""The MCP tool table, which every entrance shares."""

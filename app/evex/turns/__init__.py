@@ -1,0 +1,1 @@
+"""Turns of agents, and the sessions that join them."""

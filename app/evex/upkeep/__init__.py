@@ -1,0 +1,1 @@
+"""What runs now and then, so that nothing grows for ever."""

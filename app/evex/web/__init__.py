@@ -1,1 +1,0 @@
-"""Entrances over the network: ASGI routes and the Unix socket."""

@@ -1,0 +1,1 @@
+"""Builds every object from the settings. It holds no policy."""

@@ -1,0 +1,1 @@
+"""The rules of workboards. They do no I/O."""
