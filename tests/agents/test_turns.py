@@ -56,6 +56,17 @@ async def test_a_session_resumes_natively_and_by_transcript_once_the_cli_has_los
         assert turn.native_id not in shown
 
 
+async def test_gemini_has_other_words_for_a_lost_session_when_it_has_others(bridge, clis):
+    turn = {"agent": "gemini", "prompt": script(reply("ok")), "wait_sec": 200}
+    session = (await bridge("delegate_task", **turn))["session_id"]
+    saved = list(clis.home.glob(".gemini/tmp/*/chats/*"))
+    await bridge("delegate_task", **turn)
+    for file in saved:
+        file.unlink()
+    again = await bridge("continue_session", session_id=session, **turn)
+    assert (again["output"], again["continuity"]) == ("ok", "context-replay"), again
+
+
 async def test_a_handoff_carries_only_what_the_agent_has_not_seen(bridge, clis):
     first = await bridge("delegate_task", agent="codex", prompt=script(reply("by codex")), wait_sec=200)
     options = {"session_id": first["session_id"], "wait_sec": 200}
