@@ -60,13 +60,7 @@ class LocalRun:
 async def local_fault_run(folder, *, turns, seed):
     folder.mkdir(parents=True, exist_ok=True)
     with ScriptedModel(CLI_DIALECTS) as model, Bridge(folder) as bridge:
-        bridge.configure(
-            agents={
-                **Clis(model, folder).write_home().agents,
-                "claude": {"enabled": False},
-                "gemini": {"enabled": False},
-            }
-        )
+        bridge.configure(agents=Clis(model, folder).write_home().agents | {"gemini": {"enabled": False}})
         make_repository(bridge.project)
         run, work = LocalRun(bridge, model, seed), Work(seed, CHILDREN_AT_ONCE)
         boards = [Board(run.main, f"board-{number}") for number in range(-(-turns // TURNS_PER_BOARD))]

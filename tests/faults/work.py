@@ -14,7 +14,7 @@ from tests.rigs import until
 from tests.rigs.gateway import Main, Refused
 
 TURNS_PER_CHILD = 4
-OUTAGE_SEC, PATIENCE_SEC = 120, 300
+OUTAGE_SEC, PATIENCE_SEC = 90, 300
 LEDGER = "ledger.txt"  # in each checkout, since a sandboxed Child can write nowhere else
 
 

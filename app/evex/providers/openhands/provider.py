@@ -8,11 +8,12 @@ from functools import partial
 from itertools import dropwhile
 
 from evex.core.errors import EvexError
+from evex.core.grants import Main
 from evex.core.messages import Message
-from evex.core.missions import Child, ChildRequest, Main
+from evex.core.missions import Child, ChildRequest
 from evex.core.model import Json
 from evex.core.ports import Access, Listener, Sighting
-from evex.core.wakes import SUSPENDED, Ending
+from evex.core.wakes import DELETED, SUSPENDED, Ending
 from evex.core.worktrees import CheckRunner
 from evex.providers.openhands import acp
 from evex.providers.openhands.admission import Admission
@@ -144,7 +145,7 @@ class OpenHands:
         conversation = await self._client.conversation(child.id)
         if conversation is None:
             self._let_go(child)
-            return Ending(key="deleted", status="deleted", error="Its conversation was deleted in OpenHands."), 0
+            return Ending(key=DELETED, status=DELETED, error="Its conversation was deleted in OpenHands."), 0
         status = status_of(conversation)
         ending = Ending(key=ending_key(conversation), status=status, settled=is_settled(conversation))
         if ending.settled and status not in SUSPENDED:
