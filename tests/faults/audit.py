@@ -70,9 +70,11 @@ class Audit:
         part = f"{job.key}.part"
         envelope = json.dumps(f'RESULT\n{{"message_key":"{part}"')[1:-1]
         times_read = max(prompt.count(envelope) for prompt in self.prompts)
+        # If a crash cut its turn before the agent had stored it, the next turn has it quoted in a transcript.
+        is_read = any(re.search(rf'RESULT\\+n{{\\+"message_key\\+":\\+"{part}', prompt) for prompt in self.prompts)
         self.note(
             part,
-            lost=part in self.accepted and not times_read,
+            lost=part in self.accepted and not is_read,
             repeated=times_read > 1,
             run_twice=self.ledger[part] > 1,
         )

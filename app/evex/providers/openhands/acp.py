@@ -38,7 +38,7 @@ async def forget_cut_prompts(client: Client, conversation: Json) -> None:
     The agent's own session remembers what it did, so it is enough to move the conversation's head back before them.
     """
     cursor = conversation["agent_state"].get(_CURSOR)
-    prompts = await client.events(conversation["id"], limit=100, source="user", kind="MessageEvent")
+    prompts = await client.prompts(conversation["id"])
     pending = list(takewhile(lambda prompt: prompt["id"] != cursor, prompts))
     kinds = {prompt["id"]: envelope_of(prompt).get("kind") for prompt in pending}
     if not pending or not set(kinds.values()) <= {*ORDERS, "CANCEL_MISSION"}:

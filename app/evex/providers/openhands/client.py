@@ -125,6 +125,10 @@ class Client:
         reply = await self.request("GET", path, expect=(404,))
         return list(reply.json()["items"]) if reply.is_success else []
 
+    async def prompts(self, conversation_id: str) -> list[Json]:
+        """The newest messages to its agent, newest first."""
+        return await self.events(conversation_id, limit=100, source="user", kind="MessageEvent")
+
     def _open(self, max_connections: int) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=max_connections, keepalive_timeout=_IDLE_SEC, socket_factory=_probed),

@@ -35,7 +35,16 @@ from evex.providers.openhands.log import (
 from evex.providers.openhands.posts import STARTABLE, Posts, unsaved
 from evex.providers.openhands.processes import end_processes
 from evex.providers.openhands.streams import Streams
-from evex.providers.openhands.tags import SETTLED, child_in, ending_key, failure_key, is_settled, sighting_of, status_of
+from evex.providers.openhands.tags import (
+    SETTLED,
+    child_in,
+    ending_key,
+    failure_key,
+    is_settled,
+    key_of_old_stop,
+    sighting_of,
+    status_of,
+)
 from evex.settings import CurrentSettings
 
 _TAIL_EVENTS = 20
@@ -170,20 +179,18 @@ class OpenHands:
         tail, time_out = tail_of(events), time_out_in(events)
         if tail.follows(is_cancel) and not tail.follows(is_time_out):
             return replace(ending, status="canceled"), 0
-        if (status == "idle" and not time_out) or (tail.is_unread and status in STARTABLE and tail.follows(is_order)):
-            await self._streams.run(child, (status,))
-            self._deadlines.begin(child)
-            return None, 0
-        if time_out:
-            ending = _failed(ending, conversation, time_out)
-        if tail.is_unread and not tail.follows(is_time_out):
+        if tail.is_unread and not (tail.follows(is_order) or tail.follows(is_time_out)):
             # Messages pile up in front of a deputy that has stopped. They neither explain nor renew its stop.
             tail = tail_of(list(dropwhile(is_prompt, events)))
-            if not ending.settled and conversation["tags"].get(SETTLED, "").endswith(f":{status}"):
-                await self.settle(child, ending)
-                return replace(ending, settled=True), 0
+            if not ending.settled and (key := key_of_old_stop(conversation, await self._client.prompts(child.id))):
+                await self.settle(child, replace(ending, key=key))
+                return await self._look(child)
         if time_out:
-            return ending, 0
+            return _failed(ending, conversation, time_out), 0
+        if status == "idle" or (tail.is_unread and status in STARTABLE and tail.follows(is_order)):
+            await self._streams.run(child, (status,))  # a crash has come between a message and its run
+            self._deadlines.begin(child)
+            return None, 0
         if status == "paused" and not ending.settled:  # perhaps by a replica that died half-way through a time-out
             await self._enforce_limit(child, status)
         cause = (tail.error or CUT_OFF) if status == "error" else _CAUSES.get(status)

@@ -1,5 +1,6 @@
 """A Child's record in its conversation's tags, whose keys are `[a-z0-9]+` and whose values hold 256 characters."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from itertools import count, takewhile
 
@@ -9,9 +10,10 @@ from evex.core.missions import Child
 from evex.core.model import Json, read_stored
 from evex.core.ports import Sighting
 from evex.core.wakes import SUSPENDED
-from evex.providers.openhands.log import usage_of
+from evex.providers.openhands.log import is_order, usage_of
 
 SETTLED = "evexsettled"
+_FAILED = "failed:"
 _VALUE_CHARS = 256
 
 
@@ -38,7 +40,7 @@ def ending_key(conversation: Json) -> str:
 
 def failure_key(conversation: Json) -> str:
     """For an error that OpenHands does not show as one: a time-out, or a failure of Codex's model."""
-    return f"failed:{ending_key(conversation)}"
+    return f"{_FAILED}{ending_key(conversation)}"
 
 
 def is_settled(conversation: Json) -> bool:
@@ -48,6 +50,16 @@ def is_settled(conversation: Json) -> bool:
 def status_of(conversation: Json) -> str:
     has_failed = conversation["tags"].get(SETTLED) == failure_key(conversation)
     return "error" if has_failed else str(conversation["execution_status"])
+
+
+def key_of_old_stop(conversation: Json, prompts: Sequence[Json]) -> str | None:
+    """Its key now, if the stop that was last accounted for still stands though messages have come since."""
+    settled = conversation["tags"].get(SETTLED, "")
+    if any(map(is_order, takewhile(lambda prompt: prompt["id"] not in settled, prompts))):
+        return None
+    if settled.startswith(_FAILED) or settled.endswith(":stuck"):  # a message can turn these into `idle`
+        return failure_key(conversation)
+    return ending_key(conversation) if settled.endswith(f":{conversation['execution_status']}") else None
 
 
 def sighting_of(conversation: Json) -> Sighting | None:
