@@ -1,9 +1,13 @@
 import os
+import re
 import subprocess
 import time
 from uuid import uuid4
 
+import httpx
 import pytest
+from starlette.applications import Starlette
+from starlette.routing import Mount
 
 from evex import main_capability_token
 from evex.core.roles import CHILD_ACTIONS, MAIN_ACTIONS
@@ -138,6 +142,34 @@ async def test_the_admin_port_takes_the_hosts_routes_away_from_agents(serve):
         assert (await client.get("/metrics", headers=bearer(token))).status_code == 401
 
 
+def mounted(client):
+    """A client of a host that has mounted the app under a prefix."""
+    outer = Starlette(routes=[Mount("/evex", client.app)])
+    return httpx.AsyncClient(transport=httpx.ASGITransport(outer), base_url="http://127.0.0.1:3101/evex")
+
+
+async def test_under_a_prefix_each_route_keeps_its_port(serve):
+    async with serve(EVEX_SERVER__ADMIN_PORT=3102) as direct, mounted(direct) as client:
+        assert (await issue(client, uuid4()))["error"]["code"] == "WRONG_PORT"
+        assert await refusal(client, "wrong") == "CAPABILITY_INVALID"
+        assert (await client.get("/healthz", headers={"Host": "pod"})).status_code == 200
+        client.base_url = "http://127.0.0.1:3102/evex"
+        assert await refusal(client, (await issue(client, uuid4()))["capability"]) == "WRONG_PORT"
+
+
+async def test_under_a_prefix_the_dashboard_links_to_itself(serve):
+    async with serve() as direct, mounted(direct) as client:
+        pages = [await client.get("/")]
+        welcome = await client.post("/sign-in", data={"token": HOST_TOKEN})
+        assert welcome.headers["location"].startswith("/evex/#proof=")
+        pages += [await client.get(path) for path in ("/", "/children/unknown")]
+        assert [page.status_code for page in pages] == [401, 200, 404]
+        links = {link for page in pages for link in re.findall(r'(?:href|src|action)="(/[^"]*)"', page.text)}
+        assert links >= {"/evex/", "/evex/sign-in", "/evex/static/page.js"}
+        assert [link for link in links if not link.startswith("/evex/")] == []
+        assert (await client.get("/static/page.js")).status_code == 200
+
+
 async def test_issuance_is_checked_and_off_without_a_host_token(serve, tmp_path):
     async with serve() as client:
         assert (await issue(client, "nobody"))["error"]["code"] == "INVALID_MAIN_ID"
@@ -205,7 +237,7 @@ async def test_a_canceled_child_and_its_own_children_are_refused_until_resumed(s
 
 async def test_a_forged_or_moved_letter_is_not_delivered(serve, provider, sample, tmp_path):
     async def never(*arguments, **options):
-        raise OSError
+        raise ConnectionError
 
     async with serve() as client:
         main_id = str(uuid4())
@@ -226,7 +258,7 @@ async def test_a_forged_or_moved_letter_is_not_delivered(serve, provider, sample
 
 async def test_a_child_can_queue_only_so_many_messages(serve, provider, sample, monkeypatch):
     async def unreachable(*arguments, **options):
-        raise OSError
+        raise ConnectionError
 
     async def ask(key):
         token = provider.access["look"].token

@@ -12,6 +12,8 @@ from evex.core.errors import EvexError
 from evex.core.ports import Inbox, Provider
 from evex.missions.service import Missions
 from evex.service.diagnostics import diagnostic_tools
+from evex.service.history import prune_history
+from evex.service.housekeeping import Housekeeping
 from evex.service.keys import open_control, openhands_client
 from evex.service.local import Local
 from evex.service.missions import build_missions
@@ -76,6 +78,7 @@ class Service:
             part for part in (self.local, self.planning, self.missions) if part
         ]
         self.tools = ToolTable([*local_tools, *mission_tools], current, partial(check_names, current, self.worktrees))
+        self.housekeeping = Housekeeping(current, [partial(prune_history, self.local.database)] if self.local else [])
 
     async def authenticate(self, token: str) -> Capability:
         """The capability that a bearer token holds, if it is in force now."""
@@ -98,6 +101,7 @@ class Service:
             await stack.enter_async_context(self.worktrees.running())
             for part in self._parts:
                 await stack.enter_async_context(part.running())
+            await stack.enter_async_context(self.housekeeping.running())
             yield
 
     def _current_settings(self) -> Settings:
