@@ -177,3 +177,12 @@ async def test_probes_name_what_is_wrong(bridge, clis):
     assert gemini["usable"]
     assert gemini["limits"]
     assert (await bridge("delegate_task", agent="claude", prompt="hi"))["error"]["code"] == "AGENT_AUTH_FAILED"
+
+
+@pytest.mark.parametrize("kind", AGENTS)
+async def test_another_id_of_a_kind_is_an_agent_of_its_own(bridge, clis, kind):
+    bridge.configure(
+        bridge.config | {"agents": {kind: {"enabled": False}, "second": clis.agents[kind] | {"kind": kind}}}
+    )
+    turn = await bridge("delegate_task", agent="second", prompt=script(reply("Hello")), wait_sec=200)
+    assert (turn["agent"], turn["status"], turn["output"]) == ("second", "completed", "Hello")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from evex.core.missions import child_id
 from evex.demo.script import fail, mcp, reply, shell, wait_for
 from tests.rigs import until
 from tests.rigs.gateway import Refused
@@ -85,8 +86,8 @@ async def test_a_failure_wakes_with_its_cause_and_is_not_run_again(main):
     await main.receives(1)
     await main.resume("frail", "break", shell("echo ran >> runs.log"), fail(400))
     _, wake = await all_it_gets(main, "frail")
-    assert wake["status"] == "error" or "400" in wake["terminal_response"]
-    assert "scripted failure" in wake.get("error", wake["terminal_response"])
+    assert wake["status"] == "error"
+    assert "scripted failure" in wake["error"]
     assert "earlier" not in wake["terminal_response"]
     assert Path(created["checkout_path"], "runs.log").read_text() == "ran\n"
 
@@ -114,10 +115,10 @@ async def test_identical_creates_give_one_child_and_a_replay_touches_no_work(mai
     answers = await asyncio.gather(*(main.call("create_child", **request) for _ in range(10)))
     assert sorted(answer["created"] for answer in answers) == [False] * 9 + [True]
     assert {answer["status"] for answer in answers} == {"started"}
-    await main.receives(1)
+    await main.reaches("once", "finished")
 
     replay = await main.call("create_child", **request)
-    assert (replay["created"], replay["status"]) == (False, "started")
+    assert (replay["created"], replay["status"]) == (False, "finished")
     with pytest.raises(Refused, match="TASK_KEY_REUSED"):
         await main.create("once", reply("something else"))
     assert len(await all_it_gets(main, "once")) == 1
@@ -137,16 +138,19 @@ async def test_a_change_after_the_result_is_followed_by_a_wake(main, tmp_path):
 
 
 async def test_a_deputy_waits_for_its_children_without_waking_its_main(main, tmp_path):
-    grandchild = main.request("part", wait_for(tmp_path / "go"), report(summary="part done"))
+    def asked_with(*words):
+        bodies = [str(request.body) for request in main.gateway.openhands.model.requests]
+        return any(all(word in body for word in words) for body in bodies)
+
+    grandchild = main.request("part", wait_for(tmp_path / "go"), report(summary=f"part of {main.id} done"))
     another_deputy = main.request("nested", role="deputy")
     steps = mcp("create_child", **another_deputy), mcp("create_child", **grandchild)
-    await main.create("lead", *steps, role="deputy")
-    await main.reaches("lead", "finished")
-    assert await main.messages() == []
+    lead = await main.create("lead", *steps, role="deputy", mission={"allowed_mutations": ["edit and commit"]})
+    await until(lambda: asked_with(child_id(lead["child_id"], "part"), "ROLE_DENIED"))
+    assert (await main.statuses(), await main.messages()) == ({"lead": "running"}, [])
 
     (tmp_path / "go").touch()
     [wake] = await main.receives(1)  # its Child's result began a turn in which it told its Main nothing
-    assert (wake["task_key"], wake["status"]) == ("lead", "finished")
-    assert any("part done" in str(request.body) for request in main.gateway.openhands.model.requests[-30:])
-    assert any("ROLE_DENIED" in str(request.body) for request in main.gateway.openhands.model.requests[-30:])
+    assert (wake["task_key"], wake["status"], wake["children"][0]["task_key"]) == ("lead", "finished", "part")
+    assert asked_with(f"part of {main.id} done", "ROLE_DENIED")
     assert await all_it_gets(main, "lead") == [wake]

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 
 import pytest
@@ -27,11 +28,14 @@ async def statuses(bridge, results):
     return [(await bridge.local.turns.store.turn(r["session_id"], r["turn"])).status for r in results]
 
 
-async def test_a_turn_outlives_a_call_that_is_cancelled_at_any_point(bridge, echo):
-    for steps in range(30):
-        call = asyncio.create_task(finish(bridge, "hold"))
-        await asyncio.sleep(steps / 5000)
+async def test_a_turn_outlives_a_call_that_is_cancelled_on_its_way(bridge, echo):
+    for steps in itertools.count():  # ever later, until a turn has begun by then
+        call, begun = asyncio.create_task(finish(bridge, "hold")), len(echo.jobs)
+        for _ in range(steps):
+            await bridge.local.database.read(lambda db: None)
         call.cancel()
+        if begun:
+            break
     await until(lambda: echo.jobs)
     assert bridge.local.busy
     echo.release.set()

@@ -13,7 +13,7 @@ from evex.core.messages import Message
 from evex.core.missions import Child, ChildRequest
 from evex.core.model import Json
 from evex.core.ports import Access, Listener, Sighting
-from evex.core.wakes import SUSPENDED, Ending
+from evex.core.wakes import DELETED, SUSPENDED, Ending
 from evex.core.worktrees import CheckRunner
 from evex.openhands import acp
 from evex.openhands.admission import Admission
@@ -35,7 +35,16 @@ from evex.openhands.log import (
 from evex.openhands.posts import STARTABLE, Posts, unsaved
 from evex.openhands.processes import end_processes
 from evex.openhands.streams import Streams
-from evex.openhands.tags import SETTLED, child_in, ending_key, failure_key, is_settled, sighting_of, status_of
+from evex.openhands.tags import (
+    SETTLED,
+    child_in,
+    ending_key,
+    failure_key,
+    is_settled,
+    key_of_old_stop,
+    sighting_of,
+    status_of,
+)
 from evex.settings import CurrentSettings
 
 _TAIL_EVENTS = 20
@@ -71,10 +80,8 @@ class OpenHands:
     async def deliver(self, recipient_id: str, message: Message, *, again: bool) -> None:
         main = await self._client.existing(recipient_id)
         posted = await self._posts.post(main, message, again=again)
-        deputy = child_in(main)
-        not_started = await self._posts.run(recipient_id, () if deputy else ("idle", "error"))
-        if deputy:
-            self._listener.changed(deputy)  # its turns are watched, so they start where a Child's do
+        is_deputy = child_in(main) is not None  # whose turns only `send` begins
+        not_started = await self._posts.run(recipient_id, () if is_deputy else ("idle", "error"))
         if posted and not_started and is_in_step(not_started):
             raise unsaved()
 
@@ -134,7 +141,10 @@ class OpenHands:
         if among is None:  # OpenHands cannot filter by tag
             found = self._client.pages("/api/conversations/search?sort_order=CREATED_AT")
             return [sighting async for conversation in found if (sighting := sighting_of(conversation))]
-        return list(filter(None, map(sighting_of, filter(None, await self._some([child.id for child in among])))))
+        starting = self._streams.starting()
+        conversations = filter(None, await self._some([child.id for child in among]))
+        sightings = filter(None, map(sighting_of, conversations))
+        return [replace(one, status="running") if one.child.id in starting else one for one in sightings]
 
     def link(self, child: Child) -> str | None:
         base = self._settings().openhands.public_url
@@ -145,7 +155,7 @@ class OpenHands:
         conversation = await self._client.conversation(child.id)
         if conversation is None:
             self._let_go(child)
-            return Ending(key="deleted", status="deleted", error="Its conversation was deleted in OpenHands."), 0
+            return Ending(key=DELETED, status=DELETED, error="Its conversation was deleted in OpenHands."), 0
         status = status_of(conversation)
         ending = Ending(key=ending_key(conversation), status=status, settled=is_settled(conversation))
         if ending.settled and status not in SUSPENDED:
@@ -170,20 +180,18 @@ class OpenHands:
         tail, time_out = tail_of(events), time_out_in(events)
         if tail.follows(is_cancel) and not tail.follows(is_time_out):
             return replace(ending, status="canceled"), 0
-        if (status == "idle" and not time_out) or (tail.is_unread and status in STARTABLE and tail.follows(is_order)):
-            await self._streams.run(child, (status,))
-            self._deadlines.begin(child)
-            return None, 0
-        if time_out:
-            ending = _failed(ending, conversation, time_out)
-        if tail.is_unread and not tail.follows(is_time_out):
+        if tail.is_unread and not (tail.follows(is_order) or tail.follows(is_time_out)):
             # Messages pile up in front of a deputy that has stopped. They neither explain nor renew its stop.
             tail = tail_of(list(dropwhile(is_prompt, events)))
-            if not ending.settled and conversation["tags"].get(SETTLED, "").endswith(f":{status}"):
-                await self.settle(child, ending)
-                return replace(ending, settled=True), 0
+            if not ending.settled and (key := key_of_old_stop(conversation, await self._client.prompts(child.id))):
+                await self.settle(child, replace(ending, key=key))
+                return await self._look(child)
         if time_out:
-            return ending, 0
+            return _failed(ending, conversation, time_out), 0
+        if status == "idle" or (tail.is_unread and status in STARTABLE and tail.follows(is_order)):
+            await self._streams.run(child, (status,))  # a crash has come between a message and its run
+            self._deadlines.begin(child)
+            return None, 0
         if status == "paused" and not ending.settled:  # perhaps by a replica that died half-way through a time-out
             await self._enforce_limit(child, status)
         cause = (tail.error or CUT_OFF) if status == "error" else _CAUSES.get(status)

@@ -69,6 +69,10 @@ class Streams:
             self._notify(child, stream)
         return stream
 
+    def starting(self) -> set[str]:
+        """The Children whose run has been asked for, though their status may not show it yet."""
+        return {child_id for child_id, stream in self._streams.items() if stream.run_asked}
+
     def drop(self, child: Child) -> None:
         """A subscriber keeps a conversation in the server's memory."""
         if stream := self._streams.pop(child.id, None):
