@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from evex.core.errors import EvexError, Unavailable
+from evex.core.errors import EvexError, RequestFailed, Unavailable
 from evex.missions import service
 from tests.rigs.missions import soon
 
@@ -70,6 +70,15 @@ async def test_a_child_that_was_canceled_while_queued_never_runs_unless_it_is_re
     world.jump(days=-30)
     await world.host.resume("job")
     assert (await world.turn(created)).messages[0]["kind"] == "MISSION"
+
+
+async def test_the_cancel_of_a_child_that_could_not_start_does_not_reach_the_next_try(world, slow_checkouts):
+    await world.host.create("job", checkout={"head_sha": "0" * 40})
+    await soon(lambda: slow_checkouts.begun)
+    await world.host.cancel("job")
+    slow_checkouts.set()
+    await world.quiet()
+    await world.turn(await world.host.create("job"))
 
 
 async def test_a_cancel_that_a_crash_cut_off_is_carried_out(world):
@@ -156,12 +165,13 @@ def refusing(*keys, error=None):
     return refuse
 
 
-@pytest.mark.parametrize("error", [None, ValueError("a mistake of ours")])
+@pytest.mark.parametrize("error", [None, ValueError("a mistake of ours"), RequestFailed("OPENHANDS_FAILED", "500")])
 async def test_a_message_that_cannot_be_delivered_is_told_of_and_kept_and_holds_up_no_other(world, error):
     main, world.server.refuse = world.conversation(), refusing("bad", error=error)
     turn = await world.turn(await main.create("job", checkout=main.checkout("job")))
     await turn.report("bad")
     await turn.report("good")
+    world.jump(days=0.01)
     turn.end()
     await world.quiet()
 
@@ -216,3 +226,4 @@ async def test_a_child_is_pruned_once_it_is_old_and_heard_and_its_worktree_has_g
     await world.service.housekeeping.tidy()
     assert await world.host.statuses() == {"has worktree": "finished", "running": "running", "unread": "finished"}
     assert (await world.service.local.turns.store.counts())["sessions"] == 3
+    assert (await world.host.create("gone"))["branch"] != created["gone"]["branch"]

@@ -20,5 +20,9 @@ class Unavailable(EvexError):
     """A fault that passes, such as a server that is down or full. The work is kept and tried again."""
 
 
+class RequestFailed(Unavailable):
+    """A server that is up failed on a request. That usually passes, but the request itself may be the cause."""
+
+
 class NotDurableYet(Unavailable):
     """The recipient has the message, but would lose it in a crash. Our copy is kept until that has changed."""

@@ -47,10 +47,11 @@ class Reloader:
         first = self._first
         self.needs_restart = _fixed_at_start(new) != _fixed_at_start(first)
         if self.needs_restart:  # the rest applies at once, because it may narrow something
-            kept = {"server", "state_dir", "workspace", "openhands"} | (
-                set() if first.allowed_roots else {"allowed_roots"}
-            )
-            new = new.model_copy(update={name: getattr(first, name) for name in kept})
+            kept = {name: getattr(first, name) for name in ("server", "state_dir", "workspace")}
+            kept["openhands"] = new.openhands.model_copy(update={"url": first.openhands.url})
+            if not first.allowed_roots:
+                kept["allowed_roots"] = first.allowed_roots
+            new = new.model_copy(update=kept)
             new = new.with_sources(secrets=first.secrets, file=first.file)
         if new != self._service.settings:
             log.info("config reloaded")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from evex.core.errors import EvexError
 from evex.core.grants import Main
-from evex.core.missions import Child, ChildRequest, child_id
+from evex.core.missions import Child, ChildRequest
 from evex.core.ports import Provider
 from evex.core.worktrees import Worktree
 from evex.missions.questions import Questions
@@ -55,9 +55,7 @@ class Creation:
         if request.mission.checks and provider.check_runner is None:
             await self.worktrees.require_sandbox()
         await self._require_room(main)
-        identity = child_id(main.id, request.task_key)
-        if await self.keys.children(main, request.task_key):
-            identity = await self.keys.another_id(main.id, request.task_key, digest)
+        identity = await self.keys.new_id(main.id, request.task_key, digest)
         child = self._child(identity, main, request, digest)
         return PendingMessage(
             child=child, message=mission_message(child, request.mission), checkout=request.mission.checkout

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from weakref import WeakValueDictionary
 
-from evex.core.errors import EvexError, NotDurableYet, Unavailable
+from evex.core.errors import EvexError, NotDurableYet, RequestFailed, Unavailable
 from evex.core.messages import REPORTS, Message
 from evex.core.missions import Child
 from evex.core.ports import RECIPIENT_MISSING, Inbox
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _CHILD_PATIENCE_SEC = 0.7  # a Child hears `queued` rather than being held inside its call
 _KEPT_FOR_MISSING_SEC = 7 * 86400  # its conversation may only be on a volume that is not mounted yet
 _TRIES_IN_TURN = 5  # after which a message that is refused no longer holds up those behind it
-_PASSING = (Unavailable, ConnectionError, TimeoutError)
+_OUTAGE_SEC = 120  # after which a fault that should have passed is shown
 _WITH_EVIDENCE = ("RESULT", "RECOVERY_WAKE")
 
 
@@ -83,8 +83,6 @@ class Sender:
                 except NotDurableYet as error:
                     left_over = error  # the next message need not wait for this one
                     self._outbox.answer(entry.message, "delivered")
-                except _PASSING:
-                    raise
                 except Exception as error:
                     await self._step_over(entry, error)
                     left_over = error
@@ -98,18 +96,20 @@ class Sender:
     async def _step_over(self, entry: PendingMessage, error: Exception) -> None:
         """Let later messages pass one that was refused, or raise the error if they should wait behind it."""
         child, message = entry.child, entry.message
-        if passing := storage_fault(error):
-            raise passing
+        cause = str(error) if isinstance(error, EvexError) else f"{type(error).__name__}; EVEX's log has the cause."
+        if _passes(entry, error):
+            if _is_overdue(entry):
+                self.faults[child.id] = cause
+            raise error
         if isinstance(error, EvexError) and error.code == RECIPIENT_MISSING:
             if time.time() < entry.accepted_at + _KEPT_FOR_MISSING_SEC:
-                self.faults[child.id] = str(error)
+                self.faults[child.id] = cause
                 raise error
             await self._outbox.close(entry, "dropped")
             return
         self._refusals[message.id] += 1
         if self._refusals[message.id] < _TRIES_IN_TURN:
             raise error
-        cause = str(error) if isinstance(error, EvexError) else "EVEX failed unexpectedly; its log has the cause."
         self.faults[child.id] = cause
         if self._refusals[message.id] == _TRIES_IN_TURN and not entry.stands_in_for:
             log.error("message refused", extra={"message_id": message.id, "child_id": child.id}, exc_info=error)
@@ -147,9 +147,9 @@ class Sender:
         """Its stand-in got through, but the Main may only have come back between the two."""
         try:
             await self._deliver(refused)
-        except _PASSING:
-            raise
-        except Exception:
+        except Exception as error:
+            if _passes(refused, error):
+                raise
             await self._outbox.set_aside(refused)
         del self._refusals[refused.message.id]
 
@@ -174,3 +174,14 @@ class Sender:
             self.mailed.send(deputy)
         else:
             raise EvexError(RECIPIENT_MISSING, f"There is no deputy {child.main_id}.")
+
+
+def _passes(entry: PendingMessage, error: Exception) -> bool:
+    """Whether the fault is none of the message's."""
+    if isinstance(error, RequestFailed):
+        return not _is_overdue(entry)
+    return isinstance(error, Unavailable | ConnectionError | TimeoutError) or storage_fault(error) is not None
+
+
+def _is_overdue(entry: PendingMessage) -> bool:
+    return time.time() > entry.accepted_at + _OUTAGE_SEC

@@ -37,6 +37,7 @@ from evex.worktrees.service import Worktrees
 MAIN_PATIENCE_SEC = 40  # the least patient hosts give a call a minute
 _DRAIN_SEC = 5
 _LISTED = 100
+_NOT_STARTED = ("queued", "canceling", "canceled")
 _EDITS_LEFT_OUT = "The repository has uncommitted edits. The Child starts without them, unless you pass include_edits."
 _HAS_ENDED = (
     "This request made that Child earlier, and nothing runs now. resume_mission continues it; "
@@ -106,6 +107,7 @@ class Missions:
                     child, outcome = known, await self._join(call, main, known)
                 else:
                     mission = await self.creation.mission_for(main, request, digest)
+                    await self.tokens.forget(mission.child)  # a cancel of an earlier try that could not start
                     await main.follow(mission.child.id)
                     child, outcome = mission.child, await self._give(call, mission)
             if outcome:
@@ -153,6 +155,7 @@ class Missions:
         """Delete every record in `control/` of a Child that is at rest."""
         for order in await self.orders.pending(child.id):
             await self.orders.close(order, "dropped")
+        await self.keys.retire(child)
         await self.questions.forget(child)
         await self.store.dismiss(child)
         await self.tokens.forget(child)
@@ -174,7 +177,7 @@ class Missions:
     async def _creation_reply(self, main: Main, sighting: Sighting, *, is_new: bool) -> Json:
         child, worktree = sighting.child, sighting.child.worktree
         # A new Child that has ended already has started, and its message follows.
-        has_started = sighting.status != "queued" if is_new else sighting.status == "running"
+        has_started = sighting.status == "running" or (is_new and sighting.status not in _NOT_STARTED)
         warnings = [*([_EDITS_LEFT_OUT] if worktree.edits_left_out else []), *worktree.warnings]
         failed_setup = await self.worktrees.failed_setup(worktree)
         advice = None

@@ -21,7 +21,8 @@ _KEPT = 64  # an older Child is still found by its id
 
 
 class _Later(Model):
-    ids: tuple[str, ...]  # newest first
+    ids: tuple[str, ...] = ()  # newest first
+    pruned: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +40,7 @@ class TaskKeys:
 
     async def children(self, main: Main, task_key: str) -> list[Child]:
         """The caller's own first, another live host's last, and else the newest first."""
-        ids = [*await self._later(main.id, task_key), child_id(main.id, task_key)]
+        ids = [*(await self._later(main.id, task_key)).ids, child_id(main.id, task_key)]
         found = [child for one in ids if (child := await self.find(main.id, one))]
         if len(found) < 2:
             return found
@@ -51,17 +52,27 @@ class TaskKeys:
         child = with_mission(await self.orders.pending(wanted)) or await self.store.get(main_id, wanted)
         return child if child and child.main_id == main_id else None
 
-    async def another_id(self, main_id: str, task_key: str, request_digest: str) -> str:
-        """For a further Child under the key. A repeated call gets the same one, and so finds its half-made worktree."""
-        later = [one for one in await self._later(main_id, task_key) if await self.find(main_id, one)]
-        new = child_id(main_id, "\n".join([task_key, request_digest, *later[:1]]))  # no key holds a line break
-        record = _Later(ids=(new, *later[:_KEPT]))
-        await asyncio.to_thread(self.files.write, _file(main_id, task_key), record)
+    async def new_id(self, main_id: str, task_key: str, request_digest: str) -> str:
+        """A repeated call gets the same one, and so finds its half-made worktree."""
+        first, record = child_id(main_id, task_key), await self._later(main_id, task_key)
+        later = [one for one in record.ids if await self.find(main_id, one)]
+        if not (later or record.pruned or await self.find(main_id, first)):
+            return first
+        seed = [task_key, request_digest, str(record.pruned), *later[:1]]
+        new = child_id(main_id, "\n".join(seed))  # no key holds a line break
+        await self._write(main_id, task_key, _Later(ids=(new, *later[:_KEPT]), pruned=record.pruned))
         return new
 
-    async def _later(self, main_id: str, task_key: str) -> tuple[str, ...]:
-        record = await asyncio.to_thread(self.files.read, _file(main_id, task_key), _Later)
-        return record.ids if record else ()
+    async def retire(self, child: Child) -> None:
+        """Before it is pruned. A Child with the same id would inherit its branch."""
+        record = await self._later(child.main_id, child.task_key)
+        await self._write(child.main_id, child.task_key, record.model_copy(update={"pruned": record.pruned + 1}))
+
+    async def _later(self, main_id: str, task_key: str) -> _Later:
+        return await asyncio.to_thread(self.files.read, _file(main_id, task_key), _Later) or _Later()
+
+    async def _write(self, main_id: str, task_key: str, record: _Later) -> None:
+        await asyncio.to_thread(self.files.write, _file(main_id, task_key), record)
 
 
 def with_mission(orders: list[PendingMessage]) -> Child | None:

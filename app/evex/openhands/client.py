@@ -16,7 +16,7 @@ from urllib.parse import urlencode
 import aiohttp
 from yarl import URL
 
-from evex.core.errors import EvexError, Unavailable
+from evex.core.errors import EvexError, RequestFailed, Unavailable
 from evex.core.model import Json
 from evex.core.ports import RECIPIENT_MISSING
 from evex.system.metrics import UPSTREAM
@@ -168,7 +168,8 @@ def _fault(reply: Reply, what: str) -> EvexError:
     if status in (401, 403):
         return EvexError("OPENHANDS_KEY_REFUSED", "OpenHands refused the gateway's key. Correct OPENHANDS_API_KEY.")
     if status >= 500 or status == 408:
-        return Unavailable("OPENHANDS_FAILED", f"OpenHands answered {status} to {what}. Its log has the cause.")
+        kind = RequestFailed if status == 500 else Unavailable
+        return kind("OPENHANDS_FAILED", f"OpenHands answered {status} to {what}. Its log has the cause.")
     return EvexError(
         "OPENHANDS_REFUSED", f"OpenHands answered {status} to {what}{_reason(reply)}. Check the openhands settings."
     )

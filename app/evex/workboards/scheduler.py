@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
-from evex.core.errors import EvexError
+from evex.core.errors import EvexError, Unavailable
 from evex.system.tasks import Background
 from evex.workboards.rules.board import Board
 from evex.workboards.rules.item import Item
@@ -121,9 +121,7 @@ class Scheduler:
             try:
                 await self._change_whole(board_id, apply)
                 return
-            except EvexError as error:
-                if error.code != "STORAGE_FAILED":
-                    raise
+            except Unavailable:
                 await asyncio.sleep(_STORE_RETRY_SEC)  # a full disk delays the outcome, and loses nothing
 
 
