@@ -108,7 +108,7 @@ async def test_through_http(serve, provider, sample, caplog):
             for page in ("children/", "sessions/", "workboards/", "static/", "sign-in?code="):
                 assert (await client.get(f"/{page}{name}")).status_code < 500
         assert faults == []
-        await until(lambda: not client.app.state.service.missions.sender.workers.subjects, 30)
+        await until(lambda: not client.app.state.service.missions.sender.reconciler.subjects, 30)
     assert [record for record in caplog.records if record.exc_info and record.name.startswith("evex")] == []
     for message in (message for held in provider.held.values() for message in held):
         json.loads(message.as_text().partition("\n")[2].encode(), parse_constant=pytest.fail)

@@ -125,7 +125,7 @@ async def test_a_child_whose_checks_run_is_not_finished(world, tmp_path):
     check = ["sh", "-c", f"until [ -e {signals}/go ]; do sleep 0.05; done"]
     world.configure(projects={str(world.project): {"checks": {"slow": check}, "readable": [signals]}})
     (await world.turn(await world.host.create("job", "writer", checks=["slow"]))).end()
-    await soon(lambda: world.service.missions.sender.workers.subjects)
+    await soon(lambda: world.service.missions.sender.reconciler.subjects)
     assert await world.host.statuses() == {"job": "running"}
     (signals / "go").touch()
     [wake] = await world.host.news()

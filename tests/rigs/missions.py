@@ -278,7 +278,7 @@ class World:
     async def quiet(self):
         """Return once EVEX only waits for agents."""
         missions, sessions = self.service.missions, self.service.local.turns
-        workers = [part.workers for part in (missions.supervisor, missions.sender, missions.recovery)]
+        workers = [part.reconciler for part in (missions.supervisor, missions.sender, missions.recovery)]
 
         def is_quiet():
             at_agents = [turn for turn in self.running() if hasattr(turn, "prompt")]

@@ -1,4 +1,4 @@
-"""The Unix socket: lets in those who prove that they hold its key, and hands them to the switchboard."""
+"""The Unix socket: lets in those who prove that they hold its key, and hands them to the open connections."""
 
 import asyncio
 import logging

@@ -112,13 +112,13 @@ class ManusTurns:
             place = {} if plan.call.session_id else {"session_id": turn.session_id, "turn": turn.index}
             save_call(db, plan.call.model_copy(update={**place, "watcher": turn.index}))
 
-        clearance = ApprovedRequest(
+        approved = ApprovedRequest(
             continuity=plan.continuity,
             permit=partial(self._permit, plan.draft, plan.call),
             commit=commit,
             fingerprint=asked.fingerprint,
         )
-        return await self._turns.start(replace(plan.request, clearance=clearance))
+        return await self._turns.start(replace(plan.request, approved=approved))
 
     async def _permit(self, turn: Turn | Draft, call: ManusRequest) -> None:
         """The last word before each POST: the user may have narrowed the config since approving."""
@@ -142,9 +142,9 @@ class ManusTurns:
         if stale or not call.can("leave"):
             return None
         left = call.timeout_sec - (time.time() - turn.started_at if turn.started_at else 0)
-        clearance = ApprovedRequest(continuity=turn.continuity or "new", permit=partial(self._permit, turn, call))
+        approved = ApprovedRequest(continuity=turn.continuity or "new", permit=partial(self._permit, turn, call))
         seconds = max(left, _LEAST_TIME_AFTER_RESTART_SEC)
-        return TurnRequest(prompt="", project=turn.project, timeout_sec=seconds, clearance=clearance)
+        return TurnRequest(prompt="", project=turn.project, timeout_sec=seconds, approved=approved)
 
 
 def _require_fitting_cost(name: DecisionName, cost: Cost) -> None:

@@ -14,7 +14,7 @@ _GIST_CHARS = 500
 
 
 @dataclass(frozen=True, kw_only=True)
-class Alert:
+class Concern:
     """Why a Child may need a person."""
 
     kind: str  # "question", "failure" or "violation"
@@ -23,7 +23,7 @@ class Alert:
     options: Json | None = None
 
 
-def concern_in(message: Json) -> Alert | None:
+def concern_in(message: Json) -> Concern | None:
     if message["kind"] == "NEEDS_INPUT":
         kind, text = "question", message.get("question") or message["summary"]
     elif message.get("status", "finished") != "finished":
@@ -36,7 +36,7 @@ def concern_in(message: Json) -> Alert | None:
     else:
         return None
     gist = text if len(text) <= _GIST_CHARS else f"{text[:_GIST_CHARS]}…"
-    return Alert(kind=kind, text=gist, message_id=message["message_id"], options=message.get("options"))
+    return Concern(kind=kind, text=gist, message_id=message["message_id"], options=message.get("options"))
 
 
 class Overview:
@@ -47,7 +47,7 @@ class Overview:
         self._inboxes = inboxes
         self._stale: dict[str, Child] | None = None  # None: all are
         self._cursors: dict[str, str] = {}  # how far each Main's messages have been read
-        self._concerns: dict[str, Alert | None] = {}  # from each Child's latest message
+        self._concerns: dict[str, Concern | None] = {}  # from each Child's latest message
         self._refreshing = asyncio.Lock()
 
     def forget(self, child: Child | None = None) -> None:
@@ -57,10 +57,10 @@ class Overview:
         elif self._stale is not None:
             self._stale[child.id] = child
 
-    def concern(self, sighting: Sighting) -> Alert | None:
+    def concern(self, sighting: Sighting) -> Concern | None:
         """A concern lapses when its Child is resumed or canceled."""
         if fault := self._faults.get(sighting.child.id):
-            return Alert(kind="failure", text=f"Its Main cannot be reached. {fault}", message_id="undelivered")
+            return Concern(kind="failure", text=f"Its Main cannot be reached. {fault}", message_id="undelivered")
         has_lapsed = sighting.status in ("running", "queued", "canceling", "canceled")
         return None if has_lapsed else self._concerns.get(sighting.child.id)
 

@@ -46,15 +46,15 @@ class Recovery:
     def __post_init__(self) -> None:
         self.rested: Signal[None] = Signal()
         # One for each source, so that a Provider that is down holds up no other.
-        self.workers: Reconciler[Provider | None] = Reconciler(self._sweep, lambda source: self.rested.send(None))
+        self.reconciler: Reconciler[Provider | None] = Reconciler(self._sweep, lambda source: self.rested.send(None))
 
     def changed(self, child: Child) -> None:
         self.supervisor.changed(child)
 
     def lost_track(self) -> None:
-        self.workers.request("control", None)
+        self.reconciler.request("control", None)
         for name, provider in self.providers.items():
-            self.workers.request(name, provider)
+            self.reconciler.request(name, provider)
 
     @asynccontextmanager
     async def as_replica(self) -> AsyncIterator[None]:

@@ -1,11 +1,9 @@
 """Carries messages up to Mains, once each."""
 
-import asyncio
 import logging
 import time
 from collections import Counter
 from collections.abc import Mapping
-from weakref import WeakValueDictionary
 
 from evex.core.errors import EvexError, NotDurableYet, RequestFailed, Unavailable
 from evex.core.messages import REPORTS, Message
@@ -17,6 +15,7 @@ from evex.missions.queue import MessageQueue, PendingMessage
 from evex.missions.signed_files import SignedFiles
 from evex.missions.store import ChildStore
 from evex.system.files import storage_fault
+from evex.system.locks import KeyedLocks
 from evex.system.reconciler import Reconciler
 from evex.system.signals import Signal
 
@@ -45,7 +44,7 @@ class Sender:
         self.emptied: Signal[Child] = Signal()
         self.mailed: Signal[Child] = Signal()  # a deputy has a new message
         self.faults: dict[str, str] = {}  # by Child: why its Main refuses its messages
-        self.workers: Reconciler[Child] = Reconciler(self._empty_outbox, self.rested.send)
+        self.reconciler: Reconciler[Child] = Reconciler(self._empty_outbox, self.rested.send)
         self._files = files
         self._store = store
         self._questions = questions
@@ -53,7 +52,7 @@ class Sender:
         self._inboxes = inboxes
         self._outbox = outbox
         self._orders = orders
-        self._posting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._posting = KeyedLocks()
         self._refusals: Counter[str] = Counter()  # by message
 
     async def send(self, child: Child, message: Message) -> str:
@@ -66,7 +65,7 @@ class Sender:
         return await self._accept(PendingMessage(child=child, message=message))
 
     def look_at(self, child: Child) -> None:
-        self.workers.request(child.id, child)
+        self.reconciler.request(child.id, child)
 
     async def _accept(self, entry: PendingMessage) -> bool:
         try:
@@ -164,7 +163,7 @@ class Sender:
         child = entry.child
         if not child.has_deputy_as_main:
             # One post at a time for each Main: several that are blocked would stall its whole server.
-            async with self._posting.setdefault(child.main_id, asyncio.Lock()):
+            async with self._posting[child.main_id]:
                 await self._outbox.mark_tried(entry)
                 await self._inboxes[child.inbox].deliver(child.main_id, entry.message, again=entry.tried)
         elif deputy := await self._store.get(child.root_id, child.main_id):

@@ -73,7 +73,7 @@ class Missions:
         for rested in (self.sender.rested, self.supervisor.rested):
             rested.connect(self.changed.send)
         self.recovery.rested.connect(self.changed.send)
-        WAITING.set_function(lambda: len(self.sender.workers.subjects))
+        WAITING.set_function(lambda: len(self.sender.reconciler.subjects))
 
     @property
     def busy(self) -> bool:
@@ -82,7 +82,7 @@ class Missions:
     async def pending(self, main_id: str) -> set[str]:
         """The Children of a top Main from which this process expects more."""
         known = []
-        if self.recovery.workers.subjects:  # it does not know of them all yet
+        if self.recovery.reconciler.subjects:  # it does not know of them all yet
             known = await self.statuses.at_work(main_id, newest=0)
         below = [child for child in [*known, *self._in_hand()] if child.root_id == main_id]
         return {child.main_id if child.has_deputy_as_main else child.id for child in below}
@@ -287,7 +287,7 @@ class Missions:
         return row | ({"undelivered": fault} if fault else {})
 
     def _in_hand(self) -> list[Child]:
-        groups = (self.supervisor.at_work, self.supervisor.workers.subjects, self.sender.workers.subjects)
+        groups = (self.supervisor.at_work, self.supervisor.reconciler.subjects, self.sender.reconciler.subjects)
         return [child for group in groups for child in group.values()]
 
     def _access(self, child: Child) -> Access:
@@ -296,8 +296,8 @@ class Missions:
 
     async def _drain(self) -> None:
         """Let what is under way finish. What cannot is stored, and the next replica takes it up."""
-        await self.recovery.workers.close()
-        await asyncio.gather(self.supervisor.workers.close(_DRAIN_SEC), self.sender.workers.close(_DRAIN_SEC))
+        await self.recovery.reconciler.close()
+        await asyncio.gather(self.supervisor.reconciler.close(_DRAIN_SEC), self.sender.reconciler.close(_DRAIN_SEC))
 
 
 async def _awaited(outcome: AwaitStatus | None) -> str:

@@ -46,14 +46,14 @@ class Supervisor:
 
     def __post_init__(self) -> None:
         self.rested: Signal[Child] = Signal()
-        self.workers: Reconciler[Child] = Reconciler(self._run_pass, self.rested.send)
+        self.reconciler: Reconciler[Child] = Reconciler(self._run_pass, self.rested.send)
         self.at_work: dict[str, Child] = {}  # Children whose Provider will tell us when they stop
         self.sender.emptied.connect(self._outbox_emptied)
         self.sender.mailed.connect(self.changed)
 
     def changed(self, child: Child) -> None:
         self.at_work.pop(child.id, None)
-        self.workers.request(child.id, child)
+        self.reconciler.request(child.id, child)
 
     def _outbox_emptied(self, child: Child) -> None:
         if child.id not in self.at_work:

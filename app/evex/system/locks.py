@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager, suppress
 from io import FileIO
 from pathlib import Path
@@ -10,7 +10,18 @@ from weakref import WeakValueDictionary
 
 from mcp_bridge.locking import take
 
-_queues: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
+
+class KeyedLocks:
+    """A lock in memory for each key, kept for as long as anyone holds it or waits for it."""
+
+    def __init__(self) -> None:
+        self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+    def __getitem__(self, key: Hashable) -> asyncio.Lock:
+        return self._locks.setdefault(key, asyncio.Lock())
+
+
+_queues = KeyedLocks()
 
 
 def try_lock(path: Path) -> FileIO | None:
@@ -40,7 +51,7 @@ def unlock(file: FileIO) -> None:
 async def locked(path: Path) -> AsyncIterator[None]:
     """Exclude other tasks and other processes."""
     # Tasks of this process queue in memory, so only a lock held by another process is ever asked for twice.
-    async with _queues.setdefault(path, asyncio.Lock()):
+    async with _queues[path]:
         while (file := await asyncio.to_thread(try_lock, path)) is None:  # noqa: ASYNC110
             await asyncio.sleep(0.02)
         try:

@@ -54,7 +54,7 @@ class TurnRequest:
     extras: bool = True  # whether extraArgs and extraEnv apply
     mcp: McpServer | None = None
     environment: Environment | None = None
-    clearance: ApprovedRequest | None = None
+    approved: ApprovedRequest | None = None
 
     @property
     def text(self) -> str:
@@ -76,8 +76,8 @@ class TurnRequest:
 
     @property
     def fingerprint(self) -> str:
-        if self.clearance:
-            return self.clearance.fingerprint
+        if self.approved:
+            return self.approved.fingerprint
         asked = [self.prompt, self.agent, str(self.cwd), self.session_id, self.sandbox, self.model]
         more = self.inputs.given_inputs | ({"diff": self.diff} if self.diff else {})
         return hashlib.sha256(json.dumps([*asked, more] if more else asked).encode()).hexdigest()

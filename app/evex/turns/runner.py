@@ -76,7 +76,7 @@ class Runner:
         await asyncio.wait([self._work])
         await self._writes.close(grace_sec=60)
         status, error = self._outcome()
-        if status == "interrupted" and self._request.clearance:
+        if status == "interrupted" and self._request.approved:
             return  # it goes on elsewhere, and the next daemon takes it up
         if status == "interrupted" and not self._has_begun:
             await self._note_waiting()
@@ -103,7 +103,7 @@ class Runner:
         return "failed", EvexError("INTERNAL_ERROR", "EVEX failed unexpectedly; its log has the cause. Try again.")
 
     async def _run(self, authorize: Authorize) -> TurnStatus:
-        if not (self.ticket.admitted.is_set() or self._request.clearance):
+        if not (self.ticket.admitted.is_set() or self._request.approved):
             await self._note_waiting()
         await self.ticket.admitted.wait()
         allowed = await authorize(self.turn, self._request)
@@ -128,8 +128,8 @@ class Runner:
     async def _attempt(self, allowed: Authorized, *, may_resume: bool) -> TurnStatus:
         turn, request, (backend, settings, inputs, provider_variables) = self.turn, self._request, allowed
         room = min(settings.handoff_max_chars, max(0, backend.max_prompt_chars - len(request.text)))
-        if request.clearance:
-            context = History(continuity=request.clearance.continuity)
+        if request.approved:
+            context = History(continuity=request.approved.continuity)
         else:
             context = await history_for(self._store, turn, max_chars=room, may_resume=may_resume)
         started_at = turn.started_at or time.time()
@@ -137,7 +137,7 @@ class Runner:
         begun = {"status": "running", "started_at": started_at, "continuity": context.continuity, "waiting": None}
         noted = self._writes.start(self._store.update(turn, **begun))
         # Writes keep their order, so an agent can start while this one is synced, unless a crash would then repeat it.
-        if request.clearance or self._is_noted_as_waiting:
+        if request.approved or self._is_noted_as_waiting:
             await asyncio.shield(noted)
         self._report.progress("started")
         job = Job(
@@ -158,6 +158,6 @@ class Runner:
             environment=request.environment,
             native_id=context.native_id,
             totals=context.totals,
-            permit=request.clearance.permit if request.clearance else None,
+            permit=request.approved.permit if request.approved else None,
         )
         return await backend.run(job, self._report)

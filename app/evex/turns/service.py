@@ -196,7 +196,7 @@ class Turns:
             raise Unavailable("QUEUE_FULL", f"{waiting} turns are queued already. Call wait, then try again.")
         if request.host:
             request = replace(request, provider=self.providers.remember(request.host.provider_variables))
-        turn = await self.store.add(request, await self.draft(request, remote=bool(request.clearance)))
+        turn = await self.store.add(request, await self.draft(request, remote=bool(request.approved)))
         self._run(turn, request)
         return turn
 
@@ -228,7 +228,7 @@ class Turns:
         """While a turn queued, a folder may have become a link, or the user may have narrowed the config."""
         await self._checked_cwd(turn.cwd, turn.owner, fixed=turn.cwd)
         choose_sandbox(turn.sandbox, default=turn.sandbox, ceiling=self.agents.ceiling(turn.agent))
-        is_owned = request.owner and not request.clearance
+        is_owned = request.owner and not request.approved
         provider_variables = (
             await self.providers.of(turn.project) if is_owned else self.providers.named(request.provider)
         )

@@ -112,8 +112,8 @@ class TurnStore:
             )
             _insert(db, "turns", vars(turn))
             _add_text(db, turn, "prompt", request.text)
-            if request.clearance and request.clearance.commit:
-                request.clearance.commit(db, turn)
+            if request.approved and request.approved.commit:
+                request.approved.commit(db, turn)
             if request.host:
                 record_follower(db, request.host, request.project, session.id)
             self._tell(db, turn, "TURN_QUEUED")

@@ -10,9 +10,9 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from weakref import WeakValueDictionary
 
 from evex.core.errors import EvexError, Unavailable
+from evex.system.locks import KeyedLocks
 from evex.system.tasks import Background
 from evex.workboards.rules.board import Board
 from evex.workboards.rules.item import Item
@@ -32,7 +32,7 @@ class Scheduler:
     def __init__(self, store: BoardStore, steps: Steps) -> None:
         self._store = store
         self._steps = steps
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self.locks = KeyedLocks()
         self._leases: dict[tuple[str, str], asyncio.Task[None]] = {}  # by board id and lease id
         self._working = Background()
         self._changing = Background()
@@ -57,9 +57,6 @@ class Scheduler:
             await self._working.close()
             await self._changing.close(grace_sec=30)
 
-    def lock(self, name: str) -> asyncio.Lock:
-        return self._locks.setdefault(name, asyncio.Lock())
-
     async def change(self, board_id: str, change: BoardChange) -> Board:
         """Make the change or none of it, and return once the steps that it ended have stopped."""
         board, stopping = await self._change_whole(board_id, change)
@@ -72,7 +69,7 @@ class Scheduler:
         return await self._changing.run_shielded(self._change(board_id, change))
 
     async def _change(self, board_id: str, change: BoardChange) -> tuple[Board, list[asyncio.Task[None]]]:
-        async with self.lock(board_id):
+        async with self.locks[board_id]:
             board = await self._store.load(board_id)
             was_working = board.working
             if pending := change(board):
@@ -98,7 +95,7 @@ class Scheduler:
         lease = item.lease
         assert lease
         # A step that was told to stop may still be doing so, in the same worktree.
-        async with self.lock(f"{claimed.id}/{'' if lease.step == 'merge' else item.key}"):
+        async with self.locks[claimed.id, None if lease.step == "merge" else item.key]:
             try:
                 outcome = await self._steps.take(claimed, item)
             except Exception as error:

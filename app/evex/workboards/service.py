@@ -45,7 +45,7 @@ class Workboards:
         self, board_id: str, plan: BoardPlan, *, project: str, cwd: Path, is_default: bool = False
     ) -> Board:
         """The same id with the same plan returns the board that it made. `is_default`: it is only `defaults.cwd`."""
-        async with self.scheduler.lock(board_id):
+        async with self.scheduler.locks[board_id]:
             if board := await self.store.find(board_id):
                 plans = tuple(item.plan for item in board.items[: len(plan.items)])
                 if (board.title, board.objective, plans) != (plan.title, plan.objective, plan.items):
