@@ -21,7 +21,7 @@ from tests.rigs.repos import make_repository
 CHILDREN_AT_ONCE = 3
 TURNS_PER_BOARD = 16
 STEPS_PER_DAEMON = 12  # answers of the model, so that a slow machine gets as far between kills as a fast one
-RECEIPT_SEC = 2  # MCP has no receipts, so news that was read just before a kill may be told again
+RECEIPT_SEC = 2  # a shim that is killed with its host may not yet have passed on its receipt
 
 
 class LocalRun:
@@ -48,13 +48,11 @@ class LocalRun:
                 self.kills.append((time.monotonic(), "kill host"))
 
     def judge_repeats(self):
-        retold, repeated = Counter(), []
+        host_kills, retold, repeated = [at for at, name in self.kills if name == "kill host"], [], []
         for read_at, message in self.main.repeats():
-            if cause := next((name for at, name in self.kills if read_at <= at < read_at + RECEIPT_SEC), None):
-                retold[cause] += 1
-            else:
-                repeated.append(message.get("message_key", message["kind"]))
-        return dict(retold), repeated
+            lost_its_receipt = any(read_at <= at < read_at + RECEIPT_SEC for at in host_kills)
+            (retold if lost_its_receipt else repeated).append(message.get("message_key", message["kind"]))
+        return len(retold), repeated
 
 
 async def local_fault_run(folder, *, turns, seed):
@@ -84,4 +82,4 @@ async def local_fault_run(folder, *, turns, seed):
         for found in [{"repeated": repeated}, *[await board.judge(model) for board in boards]]:
             result |= {fault: result[fault] + names for fault, names in found.items()}
         faults = Counter(name for _, name in run.kills)
-        return result | {"boards": len(boards), "retold_after": retold, "faults": dict(faults)}
+        return result | {"boards": len(boards), "retold": retold, "faults": dict(faults)}
