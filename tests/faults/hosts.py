@@ -34,6 +34,13 @@ class Connection:
                 on_result(message.get("result", {}).get("structuredContent", {}))
                 self.calls.pop(message["id"]).set_result(message)
 
+    async def die(self):
+        """As when only the host is killed: its ends of the pipes close, and the shim is left to itself."""
+        output = self.process._transport.get_pipe_transport(1)
+        output.close()  # what it had taken from the pipe is still dealt with, and then `reading` ends
+        self.process.stdin.transport.abort()
+        await asyncio.wait([self.reading])
+
     async def kill(self):
         self.reading.cancel()  # first: a host that has died reads nothing more
         if self.process.returncode is None:
@@ -45,6 +52,7 @@ class HostMain(Main):
     def __init__(self, bridge):
         self.bridge, self.id, self._child_agent = bridge, "host", None
         self.connection, self.connecting = None, asyncio.Lock()
+        self.orphans = []  # connections whose host has died
         self.heard = []  # each message that any of the hosts has read, and when
 
     def checkout(self, task_key):
@@ -74,6 +82,17 @@ class HostMain(Main):
 
     def take_news(self, result):
         self.heard += [(time.monotonic(), message) for message in result.get("messages", [])]
+
+    async def die(self):
+        async with self.connecting:
+            if connection := self.connection:
+                self.connection = None
+                self.orphans.append(connection)
+                await connection.die()
+
+    async def close(self):
+        for connection in filter(None, [self.connection, *self.orphans]):
+            await connection.kill()
 
     async def kill(self):
         if self.connection:

@@ -5,6 +5,7 @@ import random
 import time
 from collections import Counter
 from contextlib import suppress
+from itertools import cycle
 
 import psutil
 
@@ -36,6 +37,7 @@ class LocalRun:
 
     async def break_things(self):
         kill_daemon_at = STEPS_PER_DAEMON
+        deaths = cycle([("kill host", self.main.die), ("kill host and shim", self.main.kill)])
         while True:
             await asyncio.sleep(self.dice.uniform(0.5, 3))
             if len(self.model.requests) >= kill_daemon_at and (daemon := self.bridge.daemon()):
@@ -44,11 +46,12 @@ class LocalRun:
                 self.kills.append((time.monotonic(), "kill daemon"))
                 kill_daemon_at = len(self.model.requests) + STEPS_PER_DAEMON * self.dice.uniform(1, 2)
             elif self.dice.random() < 0.5:
-                await self.main.kill()
-                self.kills.append((time.monotonic(), "kill host"))
+                name, fault = next(deaths)
+                await fault()
+                self.kills.append((time.monotonic(), name))
 
     def judge_repeats(self):
-        host_kills, retold, repeated = [at for at, name in self.kills if name == "kill host"], [], []
+        host_kills, retold, repeated = [at for at, name in self.kills if name == "kill host and shim"], [], []
         for read_at, message in self.main.repeats():
             lost_its_receipt = any(read_at <= at < read_at + RECEIPT_SEC for at in host_kills)
             (retold if lost_its_receipt else repeated).append(message.get("message_key", message["kind"]))
@@ -76,7 +79,7 @@ async def local_fault_run(folder, *, turns, seed):
                 await asyncio.sleep(RECEIPT_SEC)  # for a repeat to show
                 waiting.cancel()
         finally:
-            await run.main.kill()
+            await run.main.close()
         result = await Audit(work, model).result()
         retold, repeated = run.judge_repeats()
         for found in [{"repeated": repeated}, *[await board.judge(model) for board in boards]]:

@@ -20,4 +20,4 @@ async def test_nothing_is_lost_or_repeated_under_faults(tmp_path):
 async def test_a_local_host_misses_nothing_when_it_and_the_daemon_are_killed(tmp_path):
     result = await local_fault_run(tmp_path, turns=12, seed=1)
     assert (result["turns"], result["cancels"], result["deputies"], faults_in(result)) == (12, 1, 1, {})
-    assert result["faults"].keys() == {"kill host", "kill daemon"}
+    assert result["faults"].keys() == {"kill host", "kill host and shim", "kill daemon"}
