@@ -15,7 +15,7 @@ from evex.agents.launch import Program
 from evex.core.backend import Job, Report
 from evex.settings import Settings
 from tests.rigs import PROJECT, until
-from tests.rigs.local import processes_in, running
+from tests.rigs.local import Echo, processes_in, running
 
 pytestmark = pytest.mark.anyio
 
@@ -107,8 +107,10 @@ from tests.rigs.local import running
 
 async def main():
     async with running(json.loads(sys.argv[1])) as bridge:
-        for _ in range(2):
-            await bridge("delegate_task", agent="codex", prompt="hi", sandbox="workspace-write", wait_sec=0)
+        await bridge("delegate_task", agent="codex", prompt="hi", sandbox="workspace-write", wait_sec=0)
+        queued = await bridge("delegate_task", agent="codex", prompt="next", sandbox="workspace-write", wait_sec=0)
+        while not (await bridge.local.turns.store.turn(queued["session_id"], 0)).waiting:
+            pass
         print(flush=True)
         await asyncio.sleep(600)
 
@@ -126,12 +128,14 @@ async def test_a_restart_after_a_crash_ends_the_orphans_and_nothing_else(fake, p
     assert len(processes_in(project)) >= 2
     with subprocess.Popen(["sleep", "600"], cwd=project) as bystander:
         try:
-            async with running(config) as bridge:
+            async with running(config, {"codex": Echo()}) as bridge:
                 assert [each.pid for each in processes_in(project)] == [bystander.pid]
+                await until(lambda: not bridge.local.busy)
                 news = await bridge("wait")
         finally:
             bystander.kill()
-    assert ([message["status"] for message in news["messages"]], news["pending"]) == (["interrupted"] * 2, [])
+    ends = [(message["status"], message["output"]) for message in news["messages"]]
+    assert (ends, news["pending"]) == ([("interrupted", ""), ("completed", "next")], [])
 
 
 async def test_extras_apply_and_a_model_name_stays_one_argument(fake, project):

@@ -77,8 +77,7 @@ async def test_twenty_children_end_while_their_main_is_in_a_tool(openhands, tmp_
         # All use one message key. Half say nothing, and those that report end with the answer that they were given.
         await asyncio.gather(*(main.create(key, *[REPORT] * (number % 2)) for number, key in enumerate(keys)))
         for key in keys:
-            await openhands.reaches(main.child_id(key), "finished")
-        assert set((await main.statuses()).values()) == {"running"}  # until their Main has heard
+            await main.reaches(key, "finished")
         answer = await openhands.api("GET", f"/conversations/{main.child_id('job-1')}/agent_final_response")
         assert '"status":"queued"' in answer["response"]
 

@@ -131,7 +131,7 @@ async def test_server_restarts_and_the_run_limit(tmp_path):
             await openhands.say(thinking.id, script(wait_for(tmp_path / "thought")))
             await thinking.create("prompt", REPORT)
             await thinking.receives(1)
-            await openhands.reaches(thinking.child_id("prompt"), "finished")
+            await thinking.reaches("prompt", "finished")
             for main in mains:
                 created = await main.create("cut", shell("echo ran >> runs.log"), wait_for(tmp_path / "never"))
                 logs.append(Path(created["checkout_path"], "runs.log"))

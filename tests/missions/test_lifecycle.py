@@ -202,7 +202,9 @@ async def test_a_main_that_refuses_everything_for_a_while_loses_nothing_and_the_
     world.server.refuse = refusing()
     await turn.report("one")
     await soon(lambda: world.service.missions.sender.faults)
-    assert "413" in (await main.call("list_children"))["children"][0]["undelivered"]
+    turn.end()
+    [row] = (await main.call("list_children"))["children"]
+    assert (row["status"], "413" in row["undelivered"]) == ("finished", True)
     world.server.refuse = None
     await world.quiet()
     assert [message["message_key"] for message in main.log] == ["one"]

@@ -359,9 +359,14 @@ def test_a_cancel_stops_the_setup_or_the_checks(user, openhands, agent, slow):
     assert other.call("cancel_mission", task_key="job")["status"] == "canceled"
 
     eventually(lambda: not processes_in(workspace, "sleep"), 20)
-    assert host.result(call)["status"] == ("queued" if slow == "setup" else "started")
-    if slow == "checks":
-        assert hear(host)["job"]["evidence"]["checks"][0]["could_not_run"] == "the Child was canceled"
+    assert host.result(call)["status"] in (("canceling", "canceled") if slow == "setup" else ("started",))
+    heard = []
+    while (news := host.call("wait"))["messages"] or news["pending"]:
+        heard += news["messages"]
+    *results, wake = heard
+    assert (wake["status"], wake["error"]) == ("canceled", "Canceled by another host.")
+    not_run = [result["evidence"]["checks"][0]["could_not_run"] for result in results]
+    assert not_run == ([] if slow == "setup" else ["the Child was canceled"])
     eventually(lambda: not list(workspace.glob("delivery/scratch-*")))
 
 

@@ -64,10 +64,19 @@ class Boards:
         self.turns = []
         self.act = lambda asked: None
 
+    @property
+    def settings(self):
+        return self.service.settings
+
+    @settings.setter
+    def settings(self, settings):
+        self.service.settings = settings
+
     @asynccontextmanager
     async def running(self):
-        self.settings = Settings.model_validate(self.config)
-        self.service = Service(self.settings, backends={name: StandIn(name, self) for name in ("codex", "claude")})
+        self.service = Service(
+            Settings.model_validate(self.config), backends={name: StandIn(name, self) for name in ("codex", "claude")}
+        )
         self.local, self.planning = self.service.local, self.service.planning
         self.host = Host(cwd=self.project)
         async with self.service.running():

@@ -18,15 +18,21 @@ from tests.rigs.leaks import assert_no_secret
 
 class Bridge:
     def __init__(self, config, backends=None):
-        self.config, self.settings = config, Settings.model_validate(config)
-        self.service = Service(self.settings, backends=backends)
+        self.config, self.service = config, Service(Settings.model_validate(config), backends=backends)
         self.local, self.table = self.service.local, self.service.operations
         self.host = self.connect()
         self.progress = []
 
+    @property
+    def settings(self):
+        return self.service.settings
+
+    @settings.setter
+    def settings(self, settings):
+        self.service.settings = settings
+
     def configure(self, config):
         self.config, self.settings = config, Settings.model_validate(config)
-        self.service.settings = self.settings
 
     def connect(self, **more):
         return Host(**{"cwd": self.settings.allowed_roots[0], **more})

@@ -131,6 +131,7 @@ async def test_a_host_that_has_not_reconnected_yet_keeps_its_results(config, ech
     async with running(config, {"codex": echo}) as bridge:
         living = bridge.connect(pid=os.getpid())
         await start(bridge, "hold", living)
+        await until(lambda: echo.jobs)
     async with running(config) as bridge:
         assert await heard(bridge) == []
         [message] = (await bridge("wait", host=bridge.connect(connection_id=living.connection_id)))["messages"]

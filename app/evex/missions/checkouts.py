@@ -86,8 +86,6 @@ class ChildCheckouts:
 
     async def with_evidence(self, entry: PendingMessage) -> PendingMessage:
         child, message = entry.child, entry.message
-        if not child.worktree.base_sha:
-            return entry
         summary = message.fields.get("summary") or message.fields.get("terminal_response", "")
         not_committed = None if child.read_only else await self._commit(child, summary)
         state = await self.state(child) if message.kind == "RESULT" else None

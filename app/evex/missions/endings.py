@@ -40,6 +40,8 @@ class TurnEndings:
         wake = owed_wake(child, ending, reported=report is not None, changed_after_result=changed)
         if wake:
             await self.sender.accept(child, wake)
+        if wake and ending.status not in SUSPENDED:
+            await self.store.close_turn(child)  # at once, so that a Main which has the wake sees the turn as over
         await self.close(child, ending)
         return wake is not None
 

@@ -43,6 +43,11 @@ class PendingMessage(Model):
         return self.message.child_id != self.child.id
 
     @property
+    def lacks_evidence(self) -> bool:
+        takes_it = self.message.kind in ("RESULT", "RECOVERY_WAKE") and not self.stands_in_for
+        return takes_it and bool(self.child.worktree.base_sha) and "evidence" not in self.message.fields
+
+    @property
     def order(self) -> OrderKind:
         if self.is_mail:
             return "mail"

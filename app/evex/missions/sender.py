@@ -25,7 +25,6 @@ _CHILD_PATIENCE_SEC = 0.7  # a Child hears `queued` rather than being held insid
 _KEPT_FOR_MISSING_SEC = 7 * 86400  # its conversation may only be on a volume that is not mounted yet
 _TRIES_IN_TURN = 5  # after which a message that is refused no longer holds up those behind it
 _OUTAGE_SEC = 120  # after which a fault that should have passed is shown
-_WITH_EVIDENCE = ("RESULT", "RECOVERY_WAKE")
 
 
 class Sender:
@@ -127,7 +126,7 @@ class Sender:
             # Not a report: a turn that only repeats an old key has told its Main nothing, and is owed a wake.
             await self._outbox.close(entry, "duplicate")
             return
-        if entry.message.kind in _WITH_EVIDENCE and not (refused or "evidence" in entry.message.fields):
+        if entry.lacks_evidence:
             entry = await self._checkouts.with_evidence(entry)
             await self._outbox.update(entry)
         if entry.message.kind == "NEEDS_INPUT" and not entry.tried:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from evex.core.errors import Unavailable
+from evex.core.messages import REPORTS
 from evex.core.missions import Child
 from evex.core.ports import Provider, Sighting
 from evex.core.wakes import DELETED, SUSPENDED
@@ -70,7 +71,8 @@ class Statuses:
         seen = {child.id: _unseen(child, "queued") for child in map(with_mission, waiting.values()) if child}
         seen |= {sighting.child.id: sighting for sighting in await self._survey(admitted, tolerant=tolerant)}
         working = {child.id for child in await self.store.with_open_turns()}
-        canceled, unsent = await self.tokens.canceled_ids(), set(await self.outbox.child_ids())
+        canceled = await self.tokens.canceled_ids()
+        unsent = {one: await self.outbox.pending(one) for one in seen.keys() & await self.outbox.child_ids()}
 
         def judged(one: Sighting) -> Sighting:
             # Its Provider may be ahead of our own record, or know of a turn that a person began.
@@ -83,7 +85,9 @@ class Statuses:
                 accounted=one.status in SUSPENDED or not is_open,
                 unsent=one.child.id in unsent,
             )
-            status = _UNKNOWN if one.status == _UNKNOWN and is_open and not now.canceled else status_of(now)
+            status = status_of(_as_its_main_sees_it(now, unsent.get(one.child.id, [])))
+            if one.status == _UNKNOWN and status == "running":
+                status = _UNKNOWN
             return replace(one, status=status, settled=is_at_rest(now))
 
         return sorted(map(judged, seen.values()), key=lambda sighting: sighting.child.created_at)
@@ -100,6 +104,12 @@ class Statuses:
                 found = {child.id: _unseen(child, _UNKNOWN) for child in hosted}
             sightings += [found.get(child.id) or _unseen(child, DELETED) for child in hosted]
         return sightings
+
+
+def _as_its_main_sees_it(now: Situation, outbox: Sequence[PendingMessage]) -> Situation:
+    """A message that is ready waits only for its Main, which may even have read it. That is no work of the Child's."""
+    has_reported = any(entry.message.kind in REPORTS for entry in outbox)
+    return replace(now, unsent=any(entry.lacks_evidence for entry in outbox), accounted=now.accounted or has_reported)
 
 
 def _unseen(child: Child, status: str) -> Sighting:

@@ -40,6 +40,7 @@ async def test_next_to_openhands(page, openhands, tmp_path):
         await expect(page).to_have_title("(2) Overview · EVEX")
         await page.keyboard.press("Enter")
         await expect(page.locator(".need.question")).to_have_count(0)
+        await main.reaches("paint", "finished")
         answer = (await openhands.messages(main.child_id("paint")))[-1]
         assert (answer["kind"], answer["context"]["answer"], answer["context"]["text"]) == (
             "RESUME_MISSION",
