@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from evex.core.errors import EvexError
+from evex.core.errors import EvexError, Unavailable
 from tests.rigs import until
 from tests.rigs.boards import Boards, item, statuses
 
@@ -195,10 +195,29 @@ async def test_a_restart_takes_up_the_step_and_costs_no_attempt(tmp_path):
     assert (len(rig.asked("run", "a")), len(rig.asked("run", "b"))) == (1, 2)
 
 
+async def test_restarts_count_nothing_against_an_item_whose_turn_had_not_begun(tmp_path):
+    rig = Boards(tmp_path, limits={"maxConcurrentTurns": 1})
+    rig.act = lambda turn: asyncio.Event().wait()
+
+    async def one_is_queued():
+        return rig.turns and (await rig.local.turns.store.counts())["queued"] == 1
+
+    async with rig.running():
+        await rig.create(item("a"), item("b"))
+        await rig.run(wait_sec=0)
+        await until(one_is_queued)
+    begun, rig.act = rig.turns[0].key, lambda turn: None
+
+    async with rig.running():
+        await until(lambda: not rig.planning.busy)
+        board = await rig.planning.boards.get(rig.id)
+    assert {item.key for item in board.items if item.interruptions} == {begun}
+
+
 async def test_an_ended_turn_whose_outcome_was_not_stored_is_not_run_again(tmp_path):
     async def full_disk(board, news=None):
         attempts.append(board)
-        raise EvexError("STORAGE_FAILED", "The disk is full.")
+        raise Unavailable("STORAGE_FAILED", "The disk is full.")
 
     rig, attempts = Boards(tmp_path), []
     rig.act = lambda turn: setattr(rig.planning.boards.store, "save", full_disk)

@@ -208,14 +208,17 @@ class Missions:
         if by and not await self.tokens.is_canceled(child):
             why = f"Canceled by {by}. {reason or ''}".strip()
             notice = wake_message(child, Ending(key=uuid4().hex, status="canceled", error=why))
+        below = []
+        if child.role == "deputy":
+            await self.tokens.cancel(child)  # so that it creates no more
+            for one in await self._children_of(child):
+                below.append(PendingMessage(child=one, message=cancel_message(one, message.message_key, reason)))
         with ExitStack() as call:
-            await self.tokens.cancel(child)
             outcomes = []
-            for one in await self._children_of(child) if child.role == "deputy" else []:
-                await self.tokens.cancel(one)
-                below = PendingMessage(child=one, message=cancel_message(one, message.message_key, reason))
-                outcomes.append(await self._give(call, below))
-            outcomes.append(await self._give(call, PendingMessage(child=child, message=message, notice=notice)))
+            for order in [*below, PendingMessage(child=child, message=message, notice=notice)]:
+                outcomes.append(await self._give(call, order))
+                # Second, or a resume that was waiting could lift it. It cuts short a set-up that holds the order up.
+                await self.tokens.cancel(order.child)
             *_, status = await asyncio.gather(*map(_awaited, outcomes))
         return {"child_id": child.id, "status": {"queued": "canceling", GONE: "canceled"}.get(status, status)}
 

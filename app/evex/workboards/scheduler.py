@@ -124,7 +124,7 @@ class Scheduler:
 
 def _after(error: Exception, step: str) -> StepResult:
     if isinstance(error, Interrupted):
-        return lambda _, item: item.interrupt()
+        return lambda _, item: item.interrupt() if error.had_begun else item.release()
     if isinstance(error, EvexError | OSError):
         return lambda _, item: item.fail(_FAILURE_CODES[step], str(error))
     log.error("workboard step failed", exc_info=error)

@@ -31,6 +31,9 @@ _MAX_DIFF_CHARS = 120_000
 class Interrupted(Exception):
     """The turn was cut short from outside, through no fault of the agent's."""
 
+    def __init__(self, *, had_begun: bool) -> None:
+        self.had_begun = had_begun
+
 
 class _Place(NamedTuple):
     """Where a turn runs. The user's own directory has neither of the other two."""
@@ -153,7 +156,7 @@ class Steps:
         )
         outcome = await self._turns.run(request, max_reply_chars=_MAX_REPLY_CHARS, stops_with_caller=True)
         if outcome.was_cut_short:
-            raise Interrupted
+            raise Interrupted(had_begun=outcome.turn.started_at is not None)
         if outcome.turn.status == "timed_out":
             raise EvexError(
                 "TURN_TIMED_OUT", f"{request.agent} was stopped after max_wall_sec, {request.timeout_sec} s."
