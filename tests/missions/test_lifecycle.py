@@ -196,7 +196,16 @@ async def test_a_deputy_is_told_of_a_message_that_it_cannot_be_given(world):
     assert sorted(message.get("status", message["message_key"]) for message in read) == ["good", "undeliverable"]
 
 
-async def test_a_main_that_refuses_everything_for_a_while_loses_nothing_and_the_fault_shows(world):
+@pytest.mark.parametrize(
+    ("back_for", "heard"), [("RESULT", ["RESULT"]), ("RECOVERY_WAKE", ["RECOVERY_WAKE", "RESULT"])]
+)
+async def test_a_main_that_refuses_everything_for_a_while_loses_nothing_and_the_fault_shows(world, back_for, heard):
+    def come_back(message):
+        """Just as the message is tried again, or between that and its stand-in."""
+        if message.kind != back_for:
+            refusing()(message)
+        world.server.refuse = None
+
     main = world.conversation()
     turn = await world.turn(await main.create("job", checkout=main.checkout("job")))
     world.server.refuse = refusing()
@@ -205,9 +214,9 @@ async def test_a_main_that_refuses_everything_for_a_while_loses_nothing_and_the_
     turn.end()
     [row] = (await main.call("list_children"))["children"]
     assert (row["status"], "413" in row["undelivered"]) == ("finished", True)
-    world.server.refuse = None
+    world.server.refuse = come_back
     await world.quiet()
-    assert [message["message_key"] for message in main.log] == ["one"]
+    assert [message["kind"] for message in main.log] == heard
     assert "undelivered" not in (await main.call("list_children"))["children"][0]
 
 

@@ -43,7 +43,7 @@ def wake_message(child: Child, ending: Ending, *, changed_after_result: bool = F
 
 def undeliverable_wake(refused: Message, kept_in: Path, cause: str) -> Message:
     """It holds nothing of the message, since any part of that may be what was refused."""
-    error = f"Its {refused.kind} could not be delivered, and is kept in {kept_in}. {cause[:1000]}"
+    error = f"Its {refused.kind} was refused. Unless a last try brings it, it is kept in {kept_in}. {cause[:1000]}"
     return Message(
         kind="RECOVERY_WAKE",
         child_id=refused.child_id,
