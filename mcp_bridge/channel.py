@@ -47,6 +47,7 @@ class Channel:
         self._questions: dict[RequestId, RequestId] = {}
         self._asked = 0
         self._receipts: dict[RequestId, Json] = {}  # that no daemon has noted yet
+        self._left: list[Json] = []  # those of them that are on the disk
 
     def send(self, message: Json, frame: bytes) -> None:
         if "method" in message and "id" in message:
@@ -55,6 +56,7 @@ class Channel:
             if (withdrawn := cancelled_id(message)) is not None:
                 self.pending.pop(withdrawn, None)
                 self._receipts.pop(withdrawn, None)
+                self._leave_receipts()
             self._transmit(frame)
         elif is_id(message.get("id")) and message["id"] in self._questions:
             self._transmit(dump({**message, "id": self._questions.pop(message["id"])}))
@@ -81,6 +83,7 @@ class Channel:
         if self.awaits_reading(request_id):
             self._receipts[request_id]["read"] = True
             self._transmit(dump(notification(handshake.RECEIPT, **self._receipts[request_id])))
+            self._leave_receipts()
 
     def close(self, *, all_read: bool) -> None:
         """See that a daemon has noted what the host read, even if one must be started for it."""
@@ -104,6 +107,13 @@ class Channel:
 
     def _owes_receipts(self) -> bool:
         return any(receipt["read"] for receipt in self._receipts.values())
+
+    def _leave_receipts(self) -> None:
+        """A daemon takes seconds to start, in which the host and we may be killed."""
+        owed = [receipt for receipt in self._receipts.values() if receipt["read"]]
+        if owed != self._left and (self._left or not self.link):
+            self._dialer.leave_receipts(owed)
+            self._left = owed
 
     def _await_noting(self) -> None:
         while self.link and self._owes_receipts():
@@ -160,6 +170,7 @@ class Channel:
                 self._receipts[message["params"]["request_id"]] = message["params"]
         elif message["method"] == handshake.NOTED:
             self._receipts.pop(message["params"]["request_id"], None)
+            self._leave_receipts()
         elif "id" in message:
             self._asked += 1
             self._questions[self._asked] = message["id"]
@@ -178,6 +189,7 @@ class Channel:
             self.link.socket.close()
         unanswered, self.pending, self.link = self.pending, {}, None
         self._receipts = {id: receipt for id, receipt in self._receipts.items() if id not in unanswered}
+        self._leave_receipts()
         self._withdraw(list(self._questions))
         for request_id, (request, frame) in unanswered.items():
             if request_id in begun:

@@ -26,6 +26,7 @@ CLOSING = "evex/closing"  # from the daemon; of the requests without an answer, 
 # host has read the answer, and as it stands to each new daemon, until one says NOTED.
 RECEIPT = "evex/receipt"
 NOTED = "evex/noted"
+LEFT_RECEIPTS = "receipts"  # a folder in stateDir, for those that come due while no daemon runs
 GOODBYE = "evex/goodbye"  # from the shim; its host has read every answer. Release 0.1.0 has no other receipt
 
 _NONCE_BYTES = 24

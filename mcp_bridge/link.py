@@ -52,6 +52,7 @@ class Dialer:
         self._config = config
         self._start = start
         self._launcher: Launcher | None = None
+        self._state_dir: str | None = None
         self.capability = os.environ.get("EVEX_CAPABILITY", "").strip()
         self._introduction: Json = {"connection_id": os.urandom(16).hex(), "receipts": True, **traits}
         # Said only until the first connection: a shim from before an upgrade must not bring the old release back.
@@ -60,6 +61,7 @@ class Dialer:
     def connect(self) -> Link:
         source = ConfigSource(self._config)
         address = locate(source)
+        self._state_dir = address.state_dir
         if not (key_file := address.holder_key if self.capability else address.host_key):
             raise not_configured(source)
         deadline = time.monotonic() + CONNECT_SEC
@@ -90,6 +92,24 @@ class Dialer:
             "DAEMON_UNRESPONSIVE",
             f"{address.owner() or 'The daemon'} did not answer in {CONNECT_SEC} s. See its log, or end that process.",
         )
+
+    def leave_receipts(self, receipts: list[Json]) -> None:
+        """Put them where the next daemon finds them even if this process is killed, in place of any earlier ones."""
+        if not self._state_dir:
+            return
+        folder = os.path.join(self._state_dir, handshake.LEFT_RECEIPTS)
+        file = os.path.join(folder, f"{self._introduction['connection_id']}.json")
+        events = [event for receipt in receipts for event in receipt["events"]]
+        try:
+            if not events:
+                os.unlink(file)
+                return
+            os.makedirs(folder, exist_ok=True)
+            with open(f"{file}.new", "wb") as draft:
+                draft.write(dump({**self._introduction, "events": events}))
+            os.replace(draft.name, file)
+        except OSError:
+            pass  # the daemon has taken the file, or there is no room: they are handed over on connecting too
 
     def _shake_hands(self, address: Address, key_file: str, source: ConfigSource) -> Link:
         link, self._launcher = Link(address.connect()), None

@@ -53,10 +53,11 @@ class Relay:
             link = self._channel.link
             pause = pause_after(time.monotonic() - self._answered_at) if self._unread else None
             ready, _, _ = select.select([link.socket.fileno(), _STDIN] if link else [_STDIN], [], [], pause)
+            self._confirm_read()  # again, since either step below may wait for a new daemon
             # The daemon first: a request must not be written to a connection that is known to be dead.
-            if link and link.socket.fileno() in ready:
+            if link and link is self._channel.link and link.socket.fileno() in ready:
                 self._channel.receive()
-            elif ready:
+            elif _STDIN in ready:
                 if not (data := os.read(_STDIN, READ_BYTES)):
                     return
                 for frame in self._framing.feed(data):

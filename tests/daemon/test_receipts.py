@@ -156,3 +156,16 @@ def test_a_shim_of_the_first_release_hears_each_result_once(bridge):
     assert {message["method"] for message in old.notifications} == {"notifications/progress"}
     assert old.leave() == (0, "")
     assert heard(bridge.host().initialize()) == []
+
+
+def test_what_was_read_while_no_daemon_ran_is_not_told_again_though_the_shim_is_killed(bridge):
+    first = bridge.host().initialize()
+    call = leave_unread(first)
+    restart(bridge, "kill")
+    assert first.result(call)["output"] == "the result"
+    eventually(lambda: list(bridge.state.glob("receipts/*.json")))
+    first.process.kill()
+    first.process.wait()
+
+    assert heard(bridge.host().initialize()) == []
+    assert not list(bridge.state.glob("receipts/*"))

@@ -10,6 +10,7 @@ from evex.core.host import Host
 from evex.core.operations import Operation
 from evex.inbox.events import Events
 from evex.inbox.hosts import HostInbox
+from evex.inbox.left_receipts import take_left_receipts
 from evex.inbox.tools import wait_tool
 from evex.manus.approvals.service import Approvals
 from evex.manus.approvals.tools import ApprovalTools
@@ -67,4 +68,5 @@ class Local:
             self.database.opened(self._settings().state_dir),
             self.turns.running(self.remote.resume_after_restart),
         ):
+            await take_left_receipts(self.inbox, self._settings().state_dir)
             yield
