@@ -106,7 +106,7 @@ class Dialer:
                 return
             os.makedirs(folder, exist_ok=True)
             with open(f"{file}.new", "wb") as draft:
-                draft.write(dump({**self._introduction, "events": events}))
+                draft.write(dump({**self._introduction, "pid": os.getpid(), "events": events}))
             os.replace(draft.name, file)
         except OSError:
             pass  # the daemon has taken the file, or there is no room: they are handed over on connecting too

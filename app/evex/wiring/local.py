@@ -55,6 +55,7 @@ class Local:
         return self.turns.busy
 
     async def meet(self, host: Host) -> None:
+        await take_left_receipts(self.inbox, self._settings().state_dir)
         if host.pid:
             host.provider_variables = surroundings.learn(await asyncio.to_thread(surroundings.of_host, host.pid))
             self.turns.providers.remember(host.provider_variables)
