@@ -21,6 +21,7 @@ from evex.workboards import views
 
 _RECENT_SESSIONS = 10
 _RECENT_BOARDS = 5  # of each status
+_RECENT_CHILDREN, _CHILDREN_IN_TERMINAL = 20, 100  # and any older one at work
 _CHILDREN_BYTES = 12_000
 _MAX_ACTIONS = 8
 
@@ -48,16 +49,17 @@ class Diagnostics:
         ]
 
     async def for_terminal(self, call: Call) -> Json:
-        """With each open board's items."""
-        status, listed = await self._status(call, NoArguments()), (await self.snapshots.current()).workboards
-        boards = [board for state in ("active", "paused") for board in _latest(listed, state)]
-        return status | {"workboards": [await self._with_items(board) for board in boards]}
+        """With more Children, and each open board's items."""
+        status, snapshot = await self._status(call, NoArguments()), await self.snapshots.current()
+        boards = [board for state in ("active", "paused") for board in _latest(snapshot.workboards, state)]
+        children = _children_of(call.main.id, snapshot.children, _CHILDREN_IN_TERMINAL)[::-1]
+        return status | {"children": children, "workboards": [await self._with_items(board) for board in boards]}
 
     async def _status(self, call: Call, asked: NoArguments) -> Json:
         snapshot = await self.snapshots.current()
         boards = _latest(snapshot.workboards, "active")
         recent = list(map(_session_row, snapshot.sessions[:_RECENT_SESSIONS]))
-        newest_first = (_child_row(row) for row in snapshot.children if row["main_id"] == call.main.id)
+        newest_first = _children_of(call.main.id, snapshot.children, _RECENT_CHILDREN)
         faults = [Finding("children", "warning", snapshot.fault["message"])] if snapshot.fault else []
         return {
             **await self._report([*board_findings(boards), *faults]),
@@ -111,6 +113,11 @@ def _latest(boards: list[Json], status: str) -> list[Json]:
 def _session_row(row: Json) -> Json:
     updated_at = datetime.fromtimestamp(row["updated_at"], UTC).isoformat(timespec="seconds")
     return _without(row, "id", "error", "usage") | {"updated_at": updated_at}
+
+
+def _children_of(main_id: str, newest_first: list[Json], recent: int) -> list[Json]:
+    own = [row for row in newest_first if row["main_id"] == main_id]
+    return [_child_row(row) for place, row in enumerate(own) if place < recent or not row["settled"]]
 
 
 def _child_row(row: Json) -> Json:
