@@ -1,10 +1,13 @@
 """Several hosts share a project's Main, for years, and a person can act beside them."""
 
 import asyncio
+import errno
+from unittest.mock import patch
 
 import pytest
 
 from evex.core.errors import EvexError
+from evex.missions.queue import MessageQueue
 
 pytestmark = pytest.mark.anyio
 
@@ -114,3 +117,22 @@ async def test_of_two_answers_at_once_one_runs(world, asking, order):
     world.turns[1].end()
     await world.quiet()
     assert len(world.turns) == 2
+
+
+async def test_an_answer_that_could_not_be_stored_leaves_the_question_open(world, asking):
+    full_disk = patch.object(MessageQueue, "_store", side_effect=OSError(errno.ENOSPC, "No space left on device"))
+    with full_disk, pytest.raises(EvexError, match="STORAGE_FAILED"):
+        await asking()
+    await asking()
+    assert [(notice["kind"], notice["answer"]) for notice in await world.host.news()] == [("ANSWERED", {"answer": "A"})]
+
+
+async def test_an_answer_from_a_host_that_is_refused_leaves_the_question_open(world):
+    turn = await world.turn(created := await world.host.create("job"))
+    await turn.report("Which?", "NEEDS_INPUT")
+    await world.host.news()
+    with pytest.raises(EvexError, match="CHILD_IN_USE"):
+        await world.connect().resume("job", answer="A")
+    assert (await world.host.resume("job", "2", answer="B"))["status"] == "queued"
+    turn.end()
+    assert (await world.turn(created)).messages[-1]["context"] == {"answer": "B"}

@@ -157,9 +157,13 @@ async def test_children_are_listed_while_one_provider_is_down(world):
     assert await world.host.statuses() == {"here": "running", "there": "unknown"}
 
 
-def refusing(*keys, error=None):
+def refusing(*keys, error=None, slow_in=None):
+    """In the world `slow_in`, each try takes a minute."""
+
     def refuse(message):
         if not keys or message.message_key in keys:
+            if slow_in:
+                slow_in.jump(days=1 / 1440)
             raise error or EvexError("OPENHANDS_REFUSED", "A firewall answered 413.")
 
     return refuse
@@ -181,9 +185,10 @@ async def test_a_message_that_cannot_be_delivered_is_told_of_and_kept_and_holds_
     assert '"summary":"bad"' in kept.read_text()
 
 
-async def test_a_deputy_is_told_of_a_message_that_it_cannot_be_given(world):
+@pytest.mark.parametrize("error", [None, RequestFailed("OPENHANDS_FAILED", "500")])
+async def test_a_deputy_is_told_of_a_message_that_it_cannot_be_given(world, error):
     lead = await world.host.create("lead", "deputy", agent="openhands")
-    first, world.server.refuse = await world.turn(lead), refusing("bad")
+    first, world.server.refuse = await world.turn(lead), refusing("bad", error=error, slow_in=world)
     part = await world.turn(await first.create("part"))
     await part.report("bad")
     await part.report("good")
@@ -194,6 +199,16 @@ async def test_a_deputy_is_told_of_a_message_that_it_cannot_be_given(world):
     await world.quiet()
     read = [message for turn in world.turns_of(lead["child_id"])[1:] for message in turn.messages]
     assert sorted(message.get("status", message["message_key"]) for message in read) == ["good", "undeliverable"]
+
+
+async def test_a_resume_on_which_the_server_keeps_failing_is_refused_and_holds_up_no_later_one(world):
+    (await world.turn(created := await world.host.create("job", agent="openhands"))).end()
+    await world.host.news()
+    world.server.refuse = refusing("bad", error=RequestFailed("OPENHANDS_FAILED", "500"), slow_in=world)
+    assert (await world.host.resume("job", "bad"))["status"] == "queued"
+    assert [wake["status"] for wake in await world.host.news()] == ["failed_to_start"]
+    await world.host.resume("job", "good")
+    assert [message["message_key"] for message in (await world.turn(created)).messages] == ["good"]
 
 
 @pytest.mark.parametrize(

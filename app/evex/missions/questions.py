@@ -1,6 +1,8 @@
 """The question that a Child last asked. Its Main and a person can both answer it, and the first answer wins."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from evex.core.errors import EvexError
 from evex.core.messages import Message
@@ -17,6 +19,10 @@ class Asked(Model):
     answered_by: str | None = None
     answer: Json | None = None
     refused: dict[str, str] = {}  # noqa: RUF012 (for each who came too late, the key of that answer)
+
+    def notice_of(self, child: Child, resume: Message) -> Message:
+        """What the Main is told when a person answers in its place."""
+        return child.message("ANSWERED", self.message_id, question_id=self.message_id, answer=resume.fields["context"])
 
     def refusal(self) -> EvexError:
         who = "A person" if self.answered_by == PERSON else "Its Main"
@@ -48,17 +54,20 @@ class Questions:
     async def forget(self, child: Child) -> None:
         await asyncio.to_thread(self._files.remove, f"asking/{child.id}")
 
-    async def claim(self, child: Child, resume: Message, *, by: str, is_up_to_date: bool) -> Asked | None:
-        """Take a resume for the answer, and return its question, if one is open. Refuse a second answer.
+    @asynccontextmanager
+    async def answering(self, child: Child, asked: Asked, resume: Message, *, by: str) -> AsyncIterator[None]:
+        """Take a resume for the answer to an open question, unless the block fails to store it."""
+        await self._write(child, asked.model_copy(update={"answered_by": by, "answer": resume.fields["context"]}))
+        try:
+            yield
+        except Exception:
+            await self._write(child, asked)
+            raise
 
-        `is_up_to_date` says that its sender has heard what came of any earlier answer, so this one is no rival.
-        """
-        asked = await self.of(child.id)
-        if asked is None:
-            return None
-        if asked.answered_by is None:
-            await self._write(child, asked.model_copy(update={"answered_by": by, "answer": resume.fields["context"]}))
-            return asked
+    async def refuse_second_answer(
+        self, child: Child, asked: Asked, resume: Message, *, by: str, is_up_to_date: bool
+    ) -> None:
+        """`is_up_to_date` says that its sender has heard what came of the first answer, so this one is no rival."""
         if by in asked.refused and asked.refused[by] == resume.message_key:
             raise asked.refusal()
         if is_up_to_date:
@@ -66,7 +75,6 @@ class Questions:
         elif by != asked.answered_by and by not in asked.refused:
             await self._write(child, asked.model_copy(update={"refused": asked.refused | {by: resume.message_key}}))
             raise asked.refusal()
-        return None
 
     async def _write(self, child: Child, asked: Asked) -> None:
         await asyncio.to_thread(self._files.write, f"asking/{child.id}", asked)

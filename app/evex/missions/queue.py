@@ -14,6 +14,7 @@ from evex.core.messages import Message
 from evex.core.missions import Checkout, Child
 from evex.core.model import Model
 from evex.core.wakes import undeliverable_wake
+from evex.missions.refusals import Refusals
 from evex.missions.rules.states import OrderKind
 from evex.missions.signed_files import SignedFiles
 from evex.system.metrics import DELIVERY_SECONDS, MESSAGES
@@ -67,6 +68,7 @@ class MessageQueue:
     """One folder of messages for each Child. Only the holder of the folder's lock may hand them over."""
 
     def __init__(self, files: SignedFiles, name: str) -> None:
+        self.refusals = Refusals()
         self._files = files
         self._name = name
         self._callers: dict[str, list[_Caller]] = {}  # by Child
@@ -125,6 +127,7 @@ class MessageQueue:
         """Delete the message, after `first`, and tell its senders what became of it. False if none was waiting."""
         await asyncio.to_thread(self._delete, entry, first)
         self._unstored.pop(self._file(entry), None)
+        self.refusals.forget(entry.message)
         word = outcome if isinstance(outcome, str) else "dropped"
         if word not in ("duplicate", "dropped"):
             DELIVERY_SECONDS.observe(time.time() - entry.accepted_at)

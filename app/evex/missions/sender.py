@@ -2,19 +2,18 @@
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Mapping
 
-from evex.core.errors import EvexError, NotDurableYet, RequestFailed, Unavailable
+from evex.core.errors import EvexError, NotDurableYet
 from evex.core.messages import REPORTS, Message
 from evex.core.missions import Child
 from evex.core.ports import RECIPIENT_MISSING, Inbox
 from evex.missions.checkouts import ChildCheckouts
 from evex.missions.questions import Questions
 from evex.missions.queue import MessageQueue, PendingMessage
+from evex.missions.refusals import OUTAGE_SEC, TRIES
 from evex.missions.signed_files import SignedFiles
 from evex.missions.store import ChildStore
-from evex.system.files import storage_fault
 from evex.system.locks import KeyedLocks
 from evex.system.reconciler import Reconciler
 from evex.system.signals import Signal
@@ -23,8 +22,6 @@ log = logging.getLogger(__name__)
 
 _CHILD_PATIENCE_SEC = 0.7  # a Child hears `queued` rather than being held inside its call
 _KEPT_FOR_MISSING_SEC = 7 * 86400  # its conversation may only be on a volume that is not mounted yet
-_TRIES_IN_TURN = 5  # after which a message that is refused no longer holds up those behind it
-_OUTAGE_SEC = 120  # after which a fault that should have passed is shown
 
 
 class Sender:
@@ -52,7 +49,6 @@ class Sender:
         self._outbox = outbox
         self._orders = orders
         self._posting = KeyedLocks()
-        self._refusals: Counter[str] = Counter()  # by message
 
     async def send(self, child: Child, message: Message) -> str:
         """`delivered`, `queued` or `duplicate`. Whichever it is, the Main will hold the message exactly once."""
@@ -84,8 +80,6 @@ class Sender:
                 except Exception as error:
                     await self._step_over(entry, error)
                     left_over = error
-                else:
-                    del self._refusals[entry.message.id]
         if left_over:
             raise left_over
         self.faults.pop(child.id, None)
@@ -95,8 +89,9 @@ class Sender:
         """Let later messages pass one that was refused, or raise the error if they should wait behind it."""
         child, message = entry.child, entry.message
         cause = str(error) if isinstance(error, EvexError) else f"{type(error).__name__}; EVEX's log has the cause."
-        if _passes(entry, error):
-            if _is_overdue(entry):
+        refusals = self._outbox.refusals.count(message, error)
+        if not refusals:
+            if time.time() > entry.accepted_at + OUTAGE_SEC:
                 self.faults[child.id] = cause
             raise error
         if isinstance(error, EvexError) and error.code == RECIPIENT_MISSING:
@@ -105,11 +100,10 @@ class Sender:
                 raise error
             await self._outbox.close(entry, "dropped")
             return
-        self._refusals[message.id] += 1
-        if self._refusals[message.id] < _TRIES_IN_TURN:
+        if refusals < TRIES:
             raise error
         self.faults[child.id] = cause
-        if self._refusals[message.id] == _TRIES_IN_TURN and not entry.stands_in_for:
+        if refusals == TRIES and not entry.stands_in_for:
             log.error("message refused", extra={"message_id": message.id, "child_id": child.id}, exc_info=error)
             # If this short one gets through, the fault is the message's and not the Main's.
             await self._accept(self._outbox.stand_in_for(entry, cause))
@@ -146,10 +140,9 @@ class Sender:
         try:
             await self._deliver(refused)
         except Exception as error:
-            if _passes(refused, error):
+            if not self._outbox.refusals.count(refused.message, error):
                 raise
             await self._outbox.set_aside(refused)
-        del self._refusals[refused.message.id]
 
     async def _has_arrived(self, entry: PendingMessage) -> bool:
         child = entry.child
@@ -172,14 +165,3 @@ class Sender:
             self.mailed.send(deputy)
         else:
             raise EvexError(RECIPIENT_MISSING, f"There is no deputy {child.main_id}.")
-
-
-def _passes(entry: PendingMessage, error: Exception) -> bool:
-    """Whether the fault is none of the message's."""
-    if isinstance(error, RequestFailed):
-        return not _is_overdue(entry)
-    return isinstance(error, Unavailable | ConnectionError | TimeoutError) or storage_fault(error) is not None
-
-
-def _is_overdue(entry: PendingMessage) -> bool:
-    return time.time() > entry.accepted_at + _OUTAGE_SEC

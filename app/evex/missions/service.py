@@ -31,6 +31,7 @@ from evex.missions.supervisor import Supervisor
 from evex.missions.task_keys import TaskKeys
 from evex.missions.tokens import Tokens
 from evex.system.metrics import WAITING
+from evex.system.process import despite_cancellation
 from evex.system.signals import Signal
 from evex.worktrees.service import Worktrees
 
@@ -121,8 +122,8 @@ class Missions:
         is_anothers = await main.hearer_of(child.id) == "another host"
         return await self._cancel(child, key, reason, by="another host" if is_anothers else None)
 
-    async def cancel_for_person(self, child: Child, reason: str | None = None) -> None:
-        await self._cancel(child, None, reason, by=PERSON)
+    async def cancel_for_person(self, child: Child) -> None:
+        await self._cancel(child, None, None, by=PERSON)
 
     async def resume(self, main: Main, name: str, key: str, context: Json) -> Json:
         child = await self.keys.named(main, name)
@@ -233,30 +234,37 @@ class Missions:
             raise EvexError("WORKTREE_GONE", f"The checkout of {child.task_key!r} was removed. Create a new Child.")
         with ExitStack() as call:
             async with self.files.lock(f"resume-{child.id}"):
-                notice = await self._claim_answer(child, message, main)
-                if main:
-                    await self._take_over(main, child)
-                outcome = await self._give(call, PendingMessage(child=child, message=message, notice=notice))
+                # A caller who leaves half-way must not leave an answer noted that was never sent.
+                outcome = await despite_cancellation(
+                    asyncio.ensure_future(self._give_resume(call, child, message, main))
+                )
             status = await _awaited(outcome)
         return {"child_id": child.id, "status": "resumed" if status == GONE else status}
 
-    async def _claim_answer(self, child: Child, resume: Message, main: Main | None) -> Message | None:
-        """Returns what the Main is to be told, if a person has answered in its place."""
-        if await self.questions.of(child.id) is None:
-            return None
-        follower = main.follower if main else None
-        has_unread = follower is not None and await follower.has_unread(child.id)
-        is_up_to_date = not has_unread and await self._is_at_rest(child)
-        by = follower.id if follower else main.id if main else PERSON
-        asked = await self.questions.claim(child, resume, by=by, is_up_to_date=is_up_to_date)
-        if asked is None or main:
-            return None
-        return child.message(
-            "ANSWERED", asked.message_id, question_id=asked.message_id, answer=resume.fields["context"]
-        )
+    async def _give_resume(
+        self, call: ExitStack, child: Child, resume: Message, main: Main | None
+    ) -> AwaitStatus | None:
+        by = PERSON if main is None else main.follower.id if main.follower else main.id
+        asked, order = await self.questions.of(child.id), PendingMessage(child=child, message=resume)
+        async with AsyncExitStack() as stack:
+            if asked and asked.answered_by:
+                is_up_to_date = await self._has_heard_all(main, child)
+                await self.questions.refuse_second_answer(child, asked, resume, by=by, is_up_to_date=is_up_to_date)
+            elif asked:
+                await stack.enter_async_context(self.questions.answering(child, asked, resume, by=by))
+                if main is None:
+                    order = order.model_copy(update={"notice": asked.notice_of(child, resume)})
+            if main:
+                await self._take_over(main, child)
+            return await self._give(call, order)
+
+    async def _has_heard_all(self, main: Main | None, child: Child) -> bool:
+        if main and main.follower and await main.follower.has_unread(child.id):
+            return False
+        return not await self._is_at_work(child)
 
     async def _take_over(self, main: Main, child: Child) -> None:
-        if await main.hearer_of(child.id) == "another host" and not await self._is_at_rest(child):
+        if await main.hearer_of(child.id) == "another host" and await self._is_at_work(child):
             raise EvexError(
                 "CHILD_IN_USE",
                 f"{child.task_key!r} is at work for another host, which waits for its result. "
@@ -264,9 +272,9 @@ class Missions:
             )
         await main.follow(child.id)
 
-    async def _is_at_rest(self, child: Child) -> bool:
+    async def _is_at_work(self, child: Child) -> bool:
         sighting = await self.statuses.of(child)
-        return sighting is None or sighting.status not in ("queued", "running")
+        return sighting is not None and sighting.status in ("queued", "running")
 
     async def _was_sent(self, child: Child, message: Message) -> bool:
         with suppress(Unavailable):  # the supervisor looks again before it sends

@@ -15,6 +15,7 @@ from evex.missions.endings import TurnEndings
 from evex.missions.mains import Mains
 from evex.missions.questions import Questions
 from evex.missions.queue import MessageQueue, PendingMessage
+from evex.missions.refusals import TRIES
 from evex.missions.sender import Sender
 from evex.missions.store import ChildStore
 from evex.missions.tokens import Tokens
@@ -79,9 +80,9 @@ class Starter:
                 await self._send(child, begun, "resumed")
             else:
                 await self._begin(child, order, ending)
-        except Unavailable:
-            raise
         except EvexError as error:
+            if self._is_worth_a_retry(order, error):
+                raise
             if order.is_mail:
                 await self._hand_over(child, order)
             if ending:
@@ -98,8 +99,10 @@ class Starter:
         if not self.orders.is_expected(order.message):
             await self.sender.accept(order.child, wake)
             await self.orders.close(order, "dropped")
+            return
         # The order goes before the answer does, so that the Main can try again at once.
-        elif not await self.orders.close(order, error):
+        was_answered = await self.orders.close(order, error)
+        if not was_answered:
             await self.sender.accept(order.child, wake)
 
     async def _begin(self, child: Child, order: PendingMessage, ending: Ending | None) -> None:
@@ -132,13 +135,16 @@ class Starter:
         except EvexError as error:
             if error.code == RECIPIENT_MISSING:  # its Main hears that it was deleted, and what its Children changed
                 await self.orders.close(entry, "dropped")
-            elif isinstance(error, Unavailable) or entry.stands_in_for:
+            elif entry.stands_in_for or self._is_worth_a_retry(entry, error):
                 raise
             else:
                 await self.orders.put(self.orders.stand_in_for(entry, str(error)))
                 await self.orders.set_aside(entry)
         else:
             await self.orders.close(entry, "delivered")
+
+    def _is_worth_a_retry(self, order: PendingMessage, error: EvexError) -> bool:
+        return isinstance(error, Unavailable) and self.orders.refusals.count(order.message, error) < TRIES
 
     async def _require_allowed(self, child: Child) -> None:
         await self.tokens.require_unrevoked(child.root_id, child.main_id)

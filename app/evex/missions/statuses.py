@@ -35,7 +35,7 @@ class Statuses:
         children = sorted(await self.store.children_of(main_id), key=lambda child: -child.created_at)
         chosen = children
         if newest is not None:
-            working = [child.id for child in await self.store.with_open_turns()]
+            working = await self.store.ids_with_open_turns()
             busy = {*(order.child.id for order in orders), *working, *await self.outbox.child_ids()}
             chosen = children[:newest] + [child for child in children[newest:] if child.id in busy]
         return await self._sight(orders, chosen, tolerant=True), len(children) - len(chosen)
@@ -46,8 +46,8 @@ class Statuses:
 
     async def most_at_work(self) -> int:
         """A bound on all Mains' Children at work, which costs no look at any of them."""
-        ordered, working = await self.orders.child_ids(), await self.store.with_open_turns()
-        return len({*ordered, *(child.id for child in working), *await self.outbox.child_ids()})
+        ordered, working = await self.orders.child_ids(), await self.store.ids_with_open_turns()
+        return len({*ordered, *working, *await self.outbox.child_ids()})
 
     async def of(self, child: Child) -> Sighting | None:
         return next(iter(await self.of_some([child], tolerant=True)), None)
@@ -70,7 +70,7 @@ class Statuses:
             waiting[order.child.id].append(order)
         seen = {child.id: _unseen(child, "queued") for child in map(with_mission, waiting.values()) if child}
         seen |= {sighting.child.id: sighting for sighting in await self._survey(admitted, tolerant=tolerant)}
-        working = {child.id for child in await self.store.with_open_turns()}
+        working = await self.store.ids_with_open_turns()
         canceled = await self.tokens.canceled_ids()
         unsent = {one: await self.outbox.pending(one) for one in seen.keys() & await self.outbox.child_ids()}
 

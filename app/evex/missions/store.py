@@ -71,6 +71,9 @@ class ChildStore:
     async def has_open_turn(self, child: Child) -> bool:
         return await asyncio.to_thread(self._files.has, f"working/{child.main_id}.{child.id}")
 
+    async def ids_with_open_turns(self) -> set[str]:
+        return {name.partition(".")[2] for name in await asyncio.to_thread(self._files.names, "working")}
+
     async def with_open_turns(self) -> list[Child]:
         names = await asyncio.to_thread(self._files.names, "working")
         ids = [name.partition(".") for name in names]

@@ -100,7 +100,7 @@ class Tokens:
 
     async def resume(self, child: Child) -> None:
         await self._extend(child.id, time.time() + self._settings().limits.child_capability_sec)
-        await asyncio.to_thread(self._files.remove, f"{_CANCELED}/{child.id}")
+        await self.forget(child)
 
     async def forget(self, child: Child) -> None:
         await asyncio.to_thread(self._files.remove, f"{_CANCELED}/{child.id}")
