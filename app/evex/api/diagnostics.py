@@ -11,7 +11,7 @@ from importlib.metadata import version
 from typing import Any
 
 from evex.api.findings import Finding, agent_findings, board_findings, local_findings, spending_findings
-from evex.api.snapshot import LocalWork, SnapshotCache
+from evex.api.snapshot import LocalWork, Snapshot, SnapshotCache
 from evex.core.errors import EvexError
 from evex.core.model import Json
 from evex.core.operations import Call, NoArguments, Operation
@@ -50,13 +50,16 @@ class Diagnostics:
 
     async def for_terminal(self, call: Call) -> Json:
         """With more Children, and each open board's items."""
-        status, snapshot = await self._status(call, NoArguments()), await self.snapshots.current()
+        snapshot = await self.snapshots.current()
+        status = await self._status_in(snapshot, call)
         boards = [board for state in ("active", "paused") for board in _latest(snapshot.workboards, state)]
         children = _children_of(call.main.id, snapshot.children, _CHILDREN_IN_TERMINAL)[::-1]
         return status | {"children": children, "workboards": [await self._with_items(board) for board in boards]}
 
     async def _status(self, call: Call, asked: NoArguments) -> Json:
-        snapshot = await self.snapshots.current()
+        return await self._status_in(await self.snapshots.current(), call)
+
+    async def _status_in(self, snapshot: Snapshot, call: Call) -> Json:
         boards = _latest(snapshot.workboards, "active")
         recent = list(map(_session_row, snapshot.sessions[:_RECENT_SESSIONS]))
         newest_first = _children_of(call.main.id, snapshot.children, _RECENT_CHILDREN)

@@ -14,7 +14,7 @@ from evex.settings import Settings
 from evex.system.database import read_without_daemon
 from evex.wiring.keys import open_control, openhands_client
 from evex.workboards.names import folders_in_use, prefix
-from evex.workboards.store import board_ids, open_boards
+from evex.workboards.store import folder_prefixes, open_boards
 
 
 async def unfinished_worktrees(settings: Settings, present: Sequence[Path]) -> set[Path]:
@@ -45,7 +45,7 @@ async def _of_boards(settings: Settings, present: Sequence[Path]) -> set[Path]:
     """The worktrees that boards still need, those of another `stateDir` included."""
 
     def find() -> set[Path]:
-        ours = tuple(f"{prefix(id)}-" for id in board_ids(settings.state_dir))
+        ours = folder_prefixes(settings.state_dir)
         paths = {path for path in present if path.name.startswith(prefix("")) and not path.name.startswith(ours)}
         delivery = settings.workspace_root / "delivery"
         for id, board in open_boards(settings.state_dir).items():

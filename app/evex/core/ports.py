@@ -82,7 +82,10 @@ class Provider(Inbox, Protocol):
         """End its turn for good."""
 
     async def observe(self, child: Child) -> Ending | None:
-        """Begins no turn. None while the Child is at work; the listener then hears when that may have changed."""
+        """Begins no turn that `send` did not ask for.
+
+        None while the Child is at work; the listener then hears when that may have changed.
+        """
 
     async def settle(self, child: Child, ending: Ending) -> None:
         """Record that the Main is owed nothing more for this ending."""

@@ -1,8 +1,6 @@
 """The tools with which a local host asks several agents for their opinions."""
 
-import asyncio
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal
 
 from evex.core.consent import DataClass
@@ -73,7 +71,7 @@ class RecommendationTools:
         ]
 
     async def _collect(self, call: Call, asked: Collect) -> Json:
-        project, cwd = call.main.id, await self._cwd(call, asked.cwd)
+        project, cwd = call.main.id, await named_cwd(self._settings(), call.host.cwd, asked.cwd)
         id = new_id(project, "recommendations", asked.idempotency_key)
         await call.main.follow(id)
         result = await self._recommendations.collect(
@@ -92,9 +90,6 @@ class RecommendationTools:
             raise EvexError("RECOMMENDATION_REMOTE_BRIEF_REQUIRED", "Only a brief needs approval. Use the scope brief.")
         target = asked.model_dump(include=set(Target.model_fields))
         question = Question.parse({**asked.model_dump(include=set(Question.model_fields)), "targets": [target]})
-        project, cwd = call.main.id, await self._cwd(call, asked.cwd)
+        project, cwd = call.main.id, await named_cwd(self._settings(), call.host.cwd, asked.cwd)
         preview = await self._approvals.preview(await self._recommendations.plan(question, project=project, cwd=cwd))
         return {**about, "recommendation_payload_sha256": digest, **preview}
-
-    async def _cwd(self, call: Call, asked: str | None) -> Path:
-        return await asyncio.to_thread(named_cwd, self._settings(), call.host.cwd, asked)

@@ -41,11 +41,15 @@ class SharedServer(Section):
         return self
 
 
+def _plain_name(name: str, *, of: str, reserved: str) -> str:
+    if name == reserved or not re.fullmatch(r"[a-z][a-z0-9-]{0,31}", name):
+        raise ValueError(f"name {of} with up to 32 lower-case letters, digits and hyphens, and not {reserved}")
+    return name
+
+
 def _server_name(name: str) -> str:
     # The CLIs put it in the names of tools, and split those at underscores.
-    if name == "evex" or not re.fullmatch(r"[a-z][a-z0-9-]{0,31}", name):
-        raise ValueError("name a server with up to 32 lower-case letters, digits and hyphens, and not evex")
-    return name
+    return _plain_name(name, of="a server", reserved="evex")
 
 
 class Policy(Section):
@@ -125,8 +129,7 @@ class AgentSections(Section):
         """Without a `kind` it is more likely a slip than another agent."""
         if not (isinstance(value, dict) and value.get("kind")):
             return False
-        if key == "openhands" or not re.fullmatch(r"[a-z][a-z0-9-]{0,31}", str(key)):
-            raise ValueError("name an agent with up to 32 lower-case letters, digits and hyphens, and not openhands")
+        _plain_name(str(key), of="an agent", reserved="openhands")
         return True
 
     @model_validator(mode="after")

@@ -1,5 +1,6 @@
-"""Where a turn may run, and which project a host belongs to. What looks at the disk here blocks."""
+"""Where a turn may run, and which project a host belongs to. All but `named_cwd` block."""
 
+import asyncio
 import os
 from pathlib import Path
 from typing import TypeVar
@@ -35,8 +36,10 @@ def is_fallback(settings: Settings, host_cwd: Path, cwd: Path) -> bool:
     return default != host_cwd and cwd == Path(os.path.realpath(default))
 
 
-def named_cwd(settings: Settings, host_cwd: Path, named: str | None) -> Path:
-    return host_cwd / os.path.expanduser(named) if named else default_cwd(settings, host_cwd)
+async def named_cwd(settings: Settings, host_cwd: Path, named: str | None) -> Path:
+    if named:
+        return host_cwd / await asyncio.to_thread(os.path.expanduser, named)
+    return await asyncio.to_thread(default_cwd, settings, host_cwd)
 
 
 def named_inputs(host_cwd: Path, inputs: InputsT) -> InputsT:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, TypeVar
 
 from evex.core.errors import EvexError
 from evex.system.clock import awake_timeout
@@ -18,6 +18,7 @@ from evex.system.spawn import Spawned
 STOP_GRACE_SEC = 3  # for a program that is asked to stop
 LEFTOVER_GRACE_SEC = 0.5  # for what it left behind when it exited
 
+T = TypeVar("T")
 Sink = Callable[[bytes], None]
 
 
@@ -178,16 +179,17 @@ class _Child:
                 self._fault.set_result(error)
 
 
-async def despite_cancellation(work: asyncio.Future[None]) -> None:
+async def despite_cancellation(work: asyncio.Future[T]) -> T:
     cancelled = None
     while not work.done():
         try:
             await asyncio.wait([work])
         except asyncio.CancelledError as error:
             cancelled = error
-    work.result()
+    result = work.result()
     if cancelled:
         raise cancelled
+    return result
 
 
 def _without_batch_file(program: str, env: Mapping[str, str]) -> list[str]:

@@ -260,17 +260,19 @@ class Turns:
         """End what a daemon that crashed left running, and take up what has gone on without it."""
         if unfinished := await self.store.unfinished():
             await end_marked({turn.mark for turn in unfinished}, STOP_GRACE_SEC)
-        cut_short = []
+        cut_short, going_on = [], []
         for turn in unfinished:
             if request := await resume_after_restart(turn):
-                self._run(turn, request)
+                going_on.append((turn, request))
             elif turn.waiting and turn.waiting["needs"] == "nothing":
-                self._run(turn, await self._request_of(turn))
+                going_on.append((turn, await self._request_of(turn)))
             elif turn.waiting and turn.waiting["needs"] == "capability":
                 self._awaiting_owners.append(turn)
             else:
                 details = await Traces(self._settings().state_dir, *turn.id).end()
                 cut_short.append(await self.store.end(replace(turn, details=details), "interrupted", INTERRUPTED))
+        for turn, request in going_on:  # last, so that none meets what a crashed turn left in its folder
+            self._run(turn, request)
         return cut_short
 
     async def _request_of(self, turn: Turn) -> TurnRequest:

@@ -64,10 +64,11 @@ class TurnStore:
 
     async def counts(self) -> dict[str, int]:
         query = """SELECT
-            (SELECT count(*) FROM sessions) AS sessions,
-            (SELECT count(*) FROM turns) AS turns,
+            count(*) AS sessions,
+            coalesce(sum(turns), 0) AS turns,
             (SELECT count(*) FROM turns WHERE ended_at IS NULL AND status = 'queued') AS queued,
-            (SELECT count(*) FROM turns WHERE ended_at IS NULL AND status = 'running') AS running"""
+            (SELECT count(*) FROM turns WHERE ended_at IS NULL AND status = 'running') AS running
+            FROM sessions"""
         return await self._database.read(lambda db: dict(db.execute(query).fetchone()))
 
     async def text(self, turn: Turn, field: TextField, *, offset: int = 0, max_chars: int) -> str:

@@ -177,7 +177,7 @@ class TurnTools:
     async def request_to_delegate(self, call: Call, asked: Delegate) -> TurnRequest:
         cwd: Path | None = None
         if asked.cwd or not asked.session_id:
-            cwd = await asyncio.to_thread(named_cwd, self._settings(), call.host.cwd, asked.cwd)
+            cwd = await named_cwd(self._settings(), call.host.cwd, asked.cwd)
         request = await self._request(call, asked, asked.session_id, asked.agent, asked.prompt)
         return replace(request, cwd=cwd, names_cwd=bool(asked.cwd), diff=asked.diff)
 

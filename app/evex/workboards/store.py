@@ -14,6 +14,7 @@ from evex.core.sizes import to_json
 from evex.inbox.events import Events
 from evex.system.database import FILE_NAME, Connection, Database, read_without_daemon
 from evex.workboards import views
+from evex.workboards.names import prefix
 from evex.workboards.rules.board import SCHEMA_VERSION, Board
 from evex.workboards.rules.states import BoardStatus
 
@@ -86,8 +87,12 @@ def open_boards(state_dir: Path) -> dict[str, Board | None]:
     return boards
 
 
-def board_ids(state_dir: Path) -> list[str]:
-    return [row["id"] for row in _read(state_dir, "SELECT id FROM workboards")]
+def folder_prefixes(state_dir: Path) -> tuple[str, ...]:
+    """How the worktrees' names begin, for each board that this database has or has pruned."""
+    prefixes = [f"{prefix(row['id'])}-" for row in _read(state_dir, "SELECT id FROM workboards")]
+    with suppress(EvexError):  # the table comes with a migration, which only a daemon runs
+        prefixes += [row["folder_prefix"] for row in _read(state_dir, "SELECT folder_prefix FROM pruned_boards")]
+    return tuple(prefixes)
 
 
 def _read(state_dir: Path, query: str) -> list[sqlite3.Row]:

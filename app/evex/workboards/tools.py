@@ -1,9 +1,7 @@
 """The tools with which a local host plans work for several agents."""
 
-import asyncio
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, WithJsonSchema, model_validator
@@ -118,7 +116,7 @@ class WorkboardTools:
         ]
 
     async def _create(self, call: Call, asked: Create) -> Json:
-        project, cwd = call.main.id, await self._cwd(call, asked.cwd)
+        project, cwd = call.main.id, await named_cwd(self._settings(), call.host.cwd, asked.cwd)
         board_id = new_id(project, "workboard", asked.idempotency_key)
         asked = asked.model_copy(update={"items": _allowed(call, asked.items)})
         return views.overview(
@@ -182,9 +180,6 @@ class WorkboardTools:
         """The overview says all that the board's latest news does, so `wait` need not repeat it."""
         await self._inbox.mark_sent(call.host, board.project, board.id, board.news_key)
         return views.overview(board)
-
-    async def _cwd(self, call: Call, asked: str | None) -> Path:
-        return await asyncio.to_thread(named_cwd, self._settings(), call.host.cwd, asked)
 
 
 def _allowed(call: Call, plans: Sequence[ItemPlan]) -> tuple[ItemPlan, ...]:

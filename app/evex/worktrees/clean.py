@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
@@ -12,7 +11,6 @@ from pathlib import Path
 from evex.core.errors import EvexError
 from evex.core.worktrees import Worktree, some_of
 from evex.settings import Settings
-from evex.system.database import Connection, read_without_daemon
 from evex.worktrees import checkouts, environments
 from evex.worktrees.commits import DEFAULT_BRANCHES, unfinished, with_user_history
 from evex.worktrees.evidence import hidden_files
@@ -38,21 +36,12 @@ async def clean(
 ) -> list[Inspected]:
     delivery = settings.workspace_root / "delivery"
     paths = await asyncio.to_thread(lambda: sorted(delivery.glob("*")))
-    pruned = tuple(await asyncio.to_thread(read_without_daemon, settings.state_dir, _pruned_boards))
-    # A board that the database does not know counts as another EVEX's, so those that it has forgotten are left out.
-    in_question = [owner for owner in map(_owner, paths) if not owner.name.startswith(pruned)]
     # Asked second, so that it covers every worktree listed.
-    in_use = await still_needed(in_question) if paths else ()
+    in_use = await still_needed(list(map(_owner, paths))) if paths else ()
     findings = [await _visit(settings, path, in_use, apply) for path in paths]
     if apply:
         await asyncio.to_thread(lambda: list(map(environments.prune, delivery.parent.glob("environments/projects/*"))))
     return findings
-
-
-def _pruned_boards(db: Connection) -> list[str]:
-    with suppress(sqlite3.DatabaseError):  # no daemon of this release has opened it yet, or `still_needed` will say why
-        return [prefix for (prefix,) in db.execute("SELECT folder_prefix FROM pruned_boards")]
-    return []
 
 
 def _owner(path: Path) -> Path:

@@ -135,12 +135,10 @@ class ApprovalTools:
                 "The user must see the text, and no recent preview has that hash. Preview again, then call again.",
             )
 
-        def root() -> str:
-            return str(checked_cwd(self._settings(), named_cwd(self._settings(), call.host.cwd, asked.root)))
-
+        root = await named_cwd(self._settings(), call.host.cwd, asked.root)
         scope = Scope(
             **asked.model_dump(include={"subject", "action", "data_classification", "agent"}),
-            root=await asyncio.to_thread(root),
+            root=str(await asyncio.to_thread(checked_cwd, self._settings(), root)),
             payload_sha256=asked.payload_sha256 or sha256(envelope.text),
         )
         cost = Cost(amount=asked.estimated_cost, currency=asked.currency.upper())
