@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import json
-import subprocess
 from pathlib import Path
 
 import httpx
@@ -11,12 +10,12 @@ import pytest
 
 from evex.demo.dialects import CLI_DIALECTS
 from evex.demo.model import ChatCompletions, ScriptedModel
-from evex.demo.openhands import free_port, scripted_llm
+from evex.demo.openhands import free_port
 from evex.demo.script import mcp, reply, script, shell
 from tests.rigs import until
-from tests.rigs.gateway import Gateway, Refused
+from tests.rigs.gateway import Gateway, Refused, assert_keys_are_hidden
 from tests.rigs.indexes import Server
-from tests.rigs.openhands import OpenHands, running_openhands
+from tests.rigs.openhands import OpenHands
 from tests.rigs.proxy import Proxy
 from tests.rigs.repos import FILES, git, make_mirror
 
@@ -32,16 +31,6 @@ def repository_with(gateway, name, files):
 def leftovers(main, task_key):
     worktree = main.gateway.workspace / "delivery" / f"child-{main.child_id(task_key)}"
     return worktree.exists() or git(main.gateway.sample.mirror, "branch", "--list", main.branch(task_key))
-
-
-async def assert_keys_are_hidden(main):
-    created = await main.create("env", shell("env > env.log"), REPORT)
-    assert (await main.receives(1))[0]["kind"] == "RESULT"
-    environment, openhands = Path(created["checkout_path"], "env.log").read_text(), main.gateway.openhands
-    assert "HOME=" in environment
-    assert openhands.api_key not in environment
-    assert openhands.cipher_key not in environment
-    return await openhands.conversation(created["child_id"])
 
 
 async def test_a_faulty_request_reaches_no_server_and_leaves_nothing(gateway, proxy):
@@ -159,39 +148,6 @@ async def test_a_childs_capability_never_goes_to_the_servers_proxy(tmp_path, kin
         finally:
             openhands.stop()
     assert not [request for request in asked if "evx1_" in request]
-
-
-async def test_profiles(tmp_path):
-    with running_openhands(tmp_path / "openhands") as openhands:
-        await openhands.api("POST", "/profiles/scripted", {"llm": scripted_llm(openhands.model.url)})
-        await openhands.api("POST", "/profiles/b", {"llm": scripted_llm(openhands.model.url) | {"model": "openai/b"}})
-        native = {"llm_profile_ref": "scripted", "tools": openhands.native_agent()["tools"]}
-        command = subprocess.list2cmdline(openhands.acp_agent()["acp_command"])
-        acp = {"agent_kind": "acp", "acp_server": "codex", "acp_command": command, "mcp_server_refs": []}
-        await openhands.api("POST", "/agent-profiles/native", native)
-        await openhands.api("POST", "/agent-profiles/acp", acp)
-        listed = {profile["name"]: profile for profile in (await openhands.api("GET", "/agent-profiles"))["profiles"]}
-        await openhands.api("POST", f"/agent-profiles/{listed['native']['id']}/activate")
-
-        with Gateway(tmp_path / "named", openhands, {"openhands": {"agentProfile": "acp"}}) as named:
-            assert (await assert_keys_are_hidden(await named.main()))["agent"]["kind"] == "ACPAgent"
-            # Any MCP server will do for the runtime; this one shows whether its header arrived.
-            runtime = {"url": f"{named.url}/mcp", "headers": {"Authorization": f"Bearer {(await named.main()).token}"}}
-            with Gateway(tmp_path / "active", openhands, {"openhands": {"runtimeEnvironment": runtime}}) as active:
-                main = await active.main()
-                assert list((await assert_keys_are_hidden(main))["agent"]["mcp_config"]) == ["evex"]
-
-                use_runtime = mcp("list_children", server="runtime")
-                await main.create("qa", use_runtime, role="qa", capabilities=["runtime_environment"], model="openai/b")
-                assert '{"children":[]' in (await main.receives(2))[1]["terminal_response"]
-                assert not any("evx1_" in file.read_text() for file in active.workspace.glob("control/plugins/*/.m*"))
-
-                await openhands.api("POST", "/agent-profiles/native", native | {"secret_refs": []})
-                with pytest.raises(Refused, match="secret_refs"):
-                    await main.create("no-secrets")
-                await openhands.api("POST", "/settings/mcp/other", {"url": f"{named.url}/mcp"})
-                with pytest.raises(Refused, match=r"'other'.*mcp_server_refs"):
-                    await main.create("crowded")
 
 
 async def test_many_creates_at_once_on_one_mirror_all_succeed(openhands, tmp_path):

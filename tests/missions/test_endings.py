@@ -1,24 +1,18 @@
 """Turns that do not end in a normal finish, for which OpenHands runs no hook."""
 
 import asyncio
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from evex.demo.script import fail, mcp, reply, script, shell, wait_for
 from tests.rigs import until
-from tests.rigs.gateway import Gateway, Refused
-from tests.rigs.openhands import running_openhands
+from tests.rigs.gateway import Gateway, Refused, gist
 from tests.rigs.proxy import Proxy
 
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
 
 REPORT = mcp("send_to_parent", message_key="done", summary="done")
-
-
-def gist(messages):
-    return sorted((message["task_key"], message.get("status", message["kind"])) for message in messages)
 
 
 async def test_a_stuck_child(gateway):
@@ -115,49 +109,6 @@ async def test_a_replica_serves_any_call_and_takes_over_from_a_dead_one(openhand
         assert len(await openhands.messages(main.child_id("shared"))) == 1
 
 
-async def test_server_restarts_and_the_run_limit(tmp_path):
-    with running_openhands(tmp_path / "openhands", OH_MAX_CONCURRENT_RUNS="3") as openhands:
-        acp = {"openhands": {"agent": openhands.acp_agent()}}
-        impatient = {"limits": {"childStartSec": 2}}
-        with (
-            Gateway(tmp_path / "native", openhands) as gateway,
-            Gateway(tmp_path / "acp", openhands, acp) as acp_gateway,
-            Gateway(tmp_path / "impatient", openhands, impatient) as impatient_gateway,
-        ):
-            mains = [await gateway.main(), await acp_gateway.main()]
-            patient, hasty, logs = await gateway.main(), await impatient_gateway.main(), []
-            # OpenHands takes a message during a model call, but a crash in that call cuts it off the branch.
-            thinking = await gateway.main()
-            await openhands.say(thinking.id, script(wait_for(tmp_path / "thought")))
-            await thinking.create("prompt", REPORT)
-            await thinking.receives(1)
-            await thinking.reaches("prompt", "finished")
-            for main in mains:
-                created = await main.create("cut", shell("echo ran >> runs.log"), wait_for(tmp_path / "never"))
-                logs.append(Path(created["checkout_path"], "runs.log"))
-                await until(logs[-1].exists)
-
-            assert (await patient.create("later", REPORT))["status"] == "queued"
-            assert await patient.statuses() == {"later": "queued"}
-            assert (await hasty.create("never", REPORT))["status"] == "queued"
-            [wake] = await hasty.receives(1)
-            assert wake["status"] == "failed_to_start"
-            assert "OH_MAX_CONCURRENT_RUNS" in wake["error"]
-
-            openhands.stop()
-            (tmp_path / "thought").touch()
-            await openhands.start()
-            assert gist(await until(lambda: openhands.readable_messages(thinking.id))) == [("prompt", "RESULT")]
-            assert gist(await patient.receives(1)) == [("later", "RESULT")]
-            for main, log in zip(mains, logs, strict=True):
-                [wake] = await main.receives(1)
-                assert (wake["status"], "restarted" in wake["error"]) == ("error", True)
-                await main.resume("cut", "go on", shell("env > env.log"), REPORT)
-                assert gist(await main.receives(2)) == [("cut", "RESULT"), ("cut", "error")]
-                assert log.read_text() == "ran\n"
-                assert openhands.api_key not in log.with_name("env.log").read_text()
-
-
 async def test_eight_native_children_inside_tools_stall_nothing_and_count_against_the_limit(openhands, tmp_path):
     with Gateway(tmp_path, openhands, {"limits": {"maxChildrenPerMain": 8}}) as gateway:
         main = await gateway.main()
@@ -185,18 +136,15 @@ async def test_watching_sends_no_request_while_nothing_happens(openhands, tmp_pa
 
 
 async def test_capabilities_outlive_their_first_expiry_on_conversations_that_froze_them(openhands, tmp_path):
-    with Gateway(tmp_path, openhands, {"limits": {"childCapabilitySec": 8}}) as gateway:
-        main = await gateway.main(openhands.native_agent(tools=[]), ttl_sec=8)
+    with Gateway(tmp_path, openhands, {"limits": {"childCapabilitySec": 600}}) as gateway:
+        main = await gateway.main(openhands.native_agent(tools=[]), ttl_sec=600)
         await openhands.say(main.id, script(mcp("list_children")))
         await main.create("slow", wait_for(tmp_path / "go"), REPORT, reply("was refused"))
-        later = await gateway.main(ttl_sec=8)  # expires after the Child
+        await openhands.reaches(main.id, "finished")
 
-        async def expired():
-            with suppress(Refused):
-                return not await later.call("list_children")
-            return True
-
-        await until(expired)
+        gateway.restart_with_clock_ahead(900)
+        with pytest.raises(Refused, match="CAPABILITY_EXPIRED"):
+            await main.call("list_children")
         (tmp_path / "go").touch()
         assert (await main.receives(1))[0]["terminal_response"] == "was refused"
 

@@ -7,16 +7,17 @@ import subprocess
 import time
 import uuid
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 
 from evex.core.missions import child_id
 from evex.core.roles import WRITING_ROLES
 from evex.demo.openhands import free_port
-from evex.demo.script import script
+from evex.demo.script import mcp, script, shell
 from tests.rigs import BIN, until
 from tests.rigs.leaks import MARKER, assert_no_secret
-from tests.rigs.repos import make_mirror
+from tests.rigs.repos import make_mirror, write
 
 SECRET = f"{MARKER}-that-signs-in-the-tests"
 HOST_TOKEN = f"{MARKER}-of-the-host"
@@ -50,6 +51,10 @@ async def call_tool(client, token, tool, /, **arguments):
     if result.get("isError"):
         raise Refused(result["structuredContent"]["error"])
     return result["structuredContent"]
+
+
+def gist(messages):
+    return sorted((message["task_key"], message.get("status", message["kind"])) for message in messages)
 
 
 class Gateway:
@@ -111,6 +116,13 @@ class Gateway:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def restart_with_clock_ahead(self, seconds):
+        folder = self.log.parent / "clock"
+        write(folder, {"sitecustomize.py": f"import time\ntime.time = lambda now=time.time: now() + {seconds}\n"})
+        self.kill()
+        self.env["PYTHONPATH"] = str(folder)
+        self.start()
 
     async def as_host(self, method, path, body=None):
         async with http(base_url=self.url, headers={"Authorization": f"Bearer {HOST_TOKEN}"}) as client:
@@ -199,3 +211,15 @@ class Main:
             return len(messages) >= count and messages
 
         return await until(enough, timeout)
+
+
+async def assert_keys_are_hidden(main):
+    created = await main.create(
+        "env", shell("env > env.log"), mcp("send_to_parent", message_key="done", summary="done")
+    )
+    assert (await main.receives(1))[0]["kind"] == "RESULT"
+    environment, openhands = Path(created["checkout_path"], "env.log").read_text(), main.gateway.openhands
+    assert "HOME=" in environment
+    assert openhands.api_key not in environment
+    assert openhands.cipher_key not in environment
+    return await openhands.conversation(created["child_id"])
