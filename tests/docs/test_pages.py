@@ -26,3 +26,9 @@ def test_every_link_leads_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
+
+
+def test_every_source_file_that_is_named_exists():
+    named = {name for page in MANUAL for name in re.findall(r"`(\w+/[\w/]+\.py)`", page.read_text())}
+    assert named
+    assert [name for name in named if not any((top / name).exists() for top in (PROJECT, PROJECT / "app/evex"))] == []
