@@ -33,8 +33,9 @@ class TurnEndings:
 
     async def account_for(self, child: Child, ending: Ending) -> bool:
         """Commit its work, and wake its Main if that is owed. Returns whether it was."""
-        await self.checkouts.commit_and_publish(child, ending.response)
         report = await self.store.report(child)
+        if report or ending.status == "canceled":  # else a wake is certain, and gathering its evidence commits
+            await self.checkouts.commit_and_publish(child, ending.response)
         state_at_result = report.checkout_state if report else None
         changed = state_at_result is not None and state_at_result != await self.checkouts.state(child)
         wake = owed_wake(child, ending, reported=report is not None, changed_after_result=changed)
