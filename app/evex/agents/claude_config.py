@@ -78,6 +78,7 @@ class Preferences(_Part):
     model: str | None = None
     effort_level: str | None = None
     language: str | None = None
+    output_style: str | None = None
     auto_memory_enabled: bool = True
     claude_md_excludes: list[str] = []
     enabled_plugins: dict[str, object] = {}
@@ -129,10 +130,13 @@ def users_provider(shell: Mapping[str, str]) -> tuple[dict[str, str], Json]:
 
 
 def preferences(place: Place) -> Preferences:
-    """The innermost file that sets one wins."""
-    fields = set(Preferences.model_fields)
-    each = (_read(file).model_dump(include=fields, exclude_unset=True, by_alias=True) for file, _ in _files(place))
-    return Preferences.model_validate({name: value for values in each for name, value in values.items()})
+    """The innermost file that sets one wins. Exclusions and plugins add up."""
+    fields, files = set(Preferences.model_fields), [_read(file) for file, _ in _files(place)]
+    each = (settings.model_dump(include=fields, exclude_unset=True, by_alias=True) for settings in files)
+    chosen = Preferences.model_validate({name: value for values in each for name, value in values.items()})
+    chosen.claude_md_excludes = [pattern for settings in files for pattern in settings.claude_md_excludes]
+    chosen.enabled_plugins = {name: on for settings in files for name, on in settings.enabled_plugins.items()}
+    return chosen
 
 
 def restrictions(place: Place) -> Restrictions:

@@ -5,12 +5,12 @@ All of this blocks.
 
 import os
 import re
-import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import tomlkit
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from evex.agents.instructions import text_of, unreadable_config
@@ -36,6 +36,10 @@ class _Provider(BaseModel):
     env_http_headers: dict[str, str] = {}
 
 
+class _Skills(BaseModel):
+    config: list[dict[str, str | bool]] = []  # which are off
+
+
 class _Preferences(BaseModel):
     """None of these runs anything, so those of a project that the user trusts count too."""
 
@@ -47,6 +51,7 @@ class _Preferences(BaseModel):
     model_verbosity: str | None = None
     model_context_window: int | None = None
     personality: str | None = None
+    skills: _Skills | None = None
     developer_instructions: str | None = None
     model_instructions_file: str | None = None
     project_doc_max_bytes: int | None = None
@@ -155,7 +160,7 @@ def _denied(layer: _Layer, profiles: dict[str, _Profile], workspace: Path) -> It
 
 def _read(kind: type[L], file: Path) -> L:
     try:
-        return kind.model_validate(tomllib.loads(text_of(file)))
+        return kind.model_validate(tomlkit.parse(text_of(file)).unwrap())  # Codex takes TOML 1.1
     except (OSError, ValueError) as error:
         raise unreadable_config(file, describe_faults(error) if isinstance(error, ValidationError) else error) from None
 

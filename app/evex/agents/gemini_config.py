@@ -62,7 +62,12 @@ class _Switch(_Part):
     enabled: bool = False
 
 
+class _Skills(_Part):
+    disabled: list[str] = []
+
+
 class GeminiSettings(_Part):
+    skills: _Skills = Field(default_factory=_Skills)
     context: _Context = Field(default_factory=_Context)
     tools: _Tools = Field(default_factory=_Tools)
     model: _Named | str = Field(default_factory=_Named)
