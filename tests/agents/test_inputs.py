@@ -33,16 +33,16 @@ def has_image(clis):
 
 
 @pytest.mark.parametrize(
-    ("agent", "model", "words"),
+    ("agent", "model", "effort", "words"),
     [
-        ("codex", None, '"effort": "high"'),
-        ("claude", None, '"effort": "low"'),
-        ("gemini", "gemini-3.8-flash", '"thinkingLevel": "LOW"'),
-        ("gemini", "gemini-2.5-pro", '"thinkingBudget": 1024'),
+        ("codex", None, "high", '"effort": "high"'),
+        ("claude", None, "minimal", '"effort": "low"'),
+        ("gemini", "gemini-3.8-flash", "low", '"thinkingLevel": "LOW"'),
+        ("gemini", "gemini-2.5-pro", "none", '"thinkingBudget": 512'),
     ],
 )
 async def test_effort_and_images_reach_the_model_on_a_first_and_a_later_turn(
-    bridge, clis, project, agent, model, words
+    bridge, clis, project, agent, model, effort, words
 ):
     (project / "a, b.png").write_bytes(base64.b64decode(PICTURE))
     first = await bridge("delegate_task", agent=agent, model=model, prompt=script(reply("hi")), wait_sec=200)
@@ -50,13 +50,26 @@ async def test_effort_and_images_reach_the_model_on_a_first_and_a_later_turn(
     session = first["session_id"]
     copy = bridge.settings.state_dir / f"gemini/{session}/evex-{session}/image-0.png"
     prompt = script(*(reading(agent, copy) if agent == "gemini" else ()))
-    inputs = {"reasoning_effort": "high" if agent == "codex" else "low", "images": ["a, b.png"], "model": model}
+    inputs = {"reasoning_effort": effort, "images": ["a, b.png"], "model": model}
 
     later = await bridge("continue_session", session_id=session, prompt=prompt, wait_sec=200, **inputs)
 
     assert (later["status"], later["continuity"]) == ("completed", "native-resume"), later
     assert (words in clis.seen, has_image(clis)) == (True, True)
     assert agent != "gemini" or f"read_file: {json.dumps([str(copy)])}" in clis.seen.replace('\\"', '"')
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+async def test_a_diff_arrives_as_it_is_and_a_folder_with_an_odd_name_can_be_read(bridge, clis, plain_project, agent):
+    code = "@property\ndef mail(): return 'me@example.com $HOME'\n"
+    write(plain_project.parent, {"old docs, v2/a": "text of the docs", "shop/src/app.py": f"{code}# See @README.md"})
+    prompt = script(*reading(agent, plain_project.parent / "old docs, v2/a"))
+    folders = ["../old docs, v2/", "../old docs, v2", "src"]
+
+    await bridge("delegate_task", agent=agent, prompt=prompt, diff="uncommitted", add_dirs=folders, wait_sec=200)
+
+    patch = "\n@@ -1 +1,3 @@\n-print('hello')\n" + "".join(f"+{line}" for line in code.splitlines(keepends=True))
+    assert (json.dumps(patch)[1:-1] in clis.seen, "text of the docs" in clis.seen) == (True, True)
 
 
 @pytest.mark.parametrize("agent", AGENTS)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evex.agents.claude_config import Preferences
-from evex.agents.instructions import MayRead, sections, skill_list, text_of
+from evex.agents.instructions import MayRead, name_of, sections, skill_list, text_of
 from evex.agents.place import Place
 from evex.agents.variables import claude_folder
 from evex.system.files import real
@@ -33,6 +33,8 @@ def instructions(place: Place, chosen: Preferences, skills: Iterable[Path], may_
         *sections((file for file in own if not chosen.excludes(file)), lambda path: True, seen),
         *sections((file for file in project if not chosen.excludes(file)), may_read, seen),
         *sections([memory] if chosen.auto_memory_enabled else [], lambda path: True, seen),
+        *sections(_style(user, chosen), lambda path: True, seen, depth=0),
+        *(text for folder in place.folders for text in sections(_style(folder / ".claude", chosen), may_read, seen, 0)),
         *skill_list([*skills, *(file for file in _project_skills(place) if may_read(real(file)))]),
         *([f"Always answer in this language: {chosen.language}"] if chosen.language else []),
     ]
@@ -61,6 +63,11 @@ def _files_of(folder: Path) -> list[Path]:
 
 def _rules(config: Path) -> list[Path]:
     return sorted([*config.glob("rules/**/*.md"), *config.glob("rules/*/*.md")])  # only the second follows a link
+
+
+def _style(config: Path, chosen: Preferences) -> list[Path]:
+    files = sorted(config.glob("output-styles/*.md")) if chosen.output_style else []
+    return [file for file in files if chosen.output_style in (file.stem, name_of(file))]
 
 
 def _project_skills(place: Place) -> Iterator[Path]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from evex.agents.access import Readable
@@ -12,7 +13,7 @@ from evex.system.files import real
 
 _MAX_CHARS = 2**20
 _MAX_IMPORT_DEPTH = 5
-_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_CODE = re.compile(r"```.*?```|~~~.*?~~~|`[^`\n]*`|<!--.*?-->", re.DOTALL)
 _IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#])+)")
 _FRONT_MATTER = re.compile(r"\A---\s*\n(.*?)\n---", re.DOTALL)
 
@@ -39,7 +40,23 @@ def sections(
             yield f"Contents of {file}:\n\n{text}"
             names = _IMPORT.findall(_CODE.sub("", text)) if depth else []
             imports = (real(file).parent / os.path.expanduser(name.replace("\\ ", " ")) for name in names)
-            yield from sections(imports, may_read, seen, depth - 1)
+            yield from sections(filter(_is_page, imports), may_read, seen, depth - 1)
+
+
+def _is_page(file: Path) -> bool:
+    """A picture or a data set that is only mentioned must neither fill the prompt nor fail the turn."""
+    with suppress(OSError, ValueError):
+        if file.is_file() and file.stat().st_size <= _MAX_CHARS:
+            with file.open("rb") as stream:
+                return b"\0" not in stream.read(8000)
+    return False
+
+
+def name_of(file: Path) -> str | None:
+    """The name that a skill or a style gives itself."""
+    header = _FRONT_MATTER.match(text_of(file))
+    found = re.search(r"(?m)^name:(.*)", header[1]) if header else None
+    return found[1].strip(" \t\"'") if found else None
 
 
 def skill_list(files: Iterable[Path]) -> list[str]:
@@ -47,9 +64,10 @@ def skill_list(files: Iterable[Path]) -> list[str]:
     entries = []
     for file in files:
         text = text_of(file)
-        about = header[1] if (header := _FRONT_MATTER.match(text)) else text.partition("\n")[0]
+        about, body = (header[1], text[header.end() :]) if (header := _FRONT_MATTER.match(text)) else ("", text)
         if text and not re.search(r"(?m)^disable-model-invocation:\s*true", about):
-            wanted = re.findall(r"(?m)^(?:name|description|when_to_use):.*(?:\n[ \t].*)*", about) or [about]
+            wanted = re.findall(r"(?m)^(?:name|description|when_to_use):.*(?:\n+[ \t].*)*", about)
+            wanted += [] if re.search(r"(?m)^description:", about) else body.strip().splitlines()[:1]
             entries.append(f"- {file}: {' '.join(' '.join(wanted).split())[:1500]}")
     return ["\n".join(["Skills. When one fits the task, read its file and follow it:", *entries])] if entries else []
 

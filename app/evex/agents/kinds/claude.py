@@ -36,6 +36,8 @@ _FLAGS: dict[Sandbox, tuple[str, ...]] = {
 # refreshed is by the second attempt, and it waits as long as a rate limit's Retry-After says.
 _LAST_ATTEMPT = {401: 2, 403: 2, 429: 4}
 _EFFORTS = ("low", "medium", "high", "xhigh")  # it drops a whole settings file for one value that it does not know
+_BELOW_LOW = ("none", "minimal")  # for these it would use its default
+_OWN_STYLES = ("Explanatory", "Learning")
 _LOGIN_VARIABLE = "CLAUDE_CODE_OAUTH_TOKEN"
 
 
@@ -114,6 +116,7 @@ class Claude(Cli):
         settings = _users_provider(agent, {})[1] | self._restricting(job, launch, kept, more)
         settings |= {"model": chosen.model} if chosen.model and not agent.provider.base_url else {}
         settings |= {"effortLevel": chosen.effort_level} if chosen.effort_level in _EFFORTS else {}
+        settings |= {"outputStyle": chosen.output_style} if chosen.output_style in _OWN_STYLES else {}
         (launch.private / "settings.json").write_text(json.dumps(settings))
         if job.images:
             launch.stdin = _message_with_images(launch.stdin, job.images)
@@ -122,7 +125,7 @@ class Claude(Cli):
             "append-system-prompt-file": launch.private / "instructions.md",
             "allowedTools": ",".join(allowed),
             "input-format": "stream-json" if job.images else None,
-            "effort": job.reasoning_effort,
+            "effort": "low" if job.reasoning_effort in _BELOW_LOW else job.reasoning_effort,
             "resume": job.native_id,
         }
         return [

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from evex.agents.cli import Cli
 from evex.agents.codex_config import CodexConfig, UserConfig, read_config
 from evex.agents.codex_rules import home_with, narrowing_rules
 from evex.agents.inputs import copy_image
-from evex.agents.instructions import of_the_project, refuse_links_out, sections
+from evex.agents.instructions import of_the_project, refuse_links_out, sections, skill_list
 from evex.agents.launch import MCP_TOKEN_VARIABLE, Launch, Program, allowed_hosts
 from evex.agents.patterns import is_pattern
 from evex.agents.place import Place
@@ -22,10 +23,12 @@ from evex.core.backend import Auth, Job
 from evex.core.errors import EvexError
 from evex.core.model import Json
 from evex.core.sandbox import Sandbox
-from evex.system.files import is_inside
+from evex.system.files import is_inside, real
 
 _DISABLED_FEATURES = ("hooks", "apps", "plugins", "unbounded_connection_retries")
-_MAX_ARGUMENT_CHARS = 30_000  # Linux takes 128 KiB in one argument
+# Linux takes 128 KiB in one argument, and Windows 32 KiB in all.
+_MAX_ARGUMENT_BYTES = 20_000 if sys.platform == "win32" else 120_000
+_CUT = "\n\n[Cut here. Read the rest in the AGENTS.md files of this folder and those above it.]"
 _INSTRUCTIONS = ("AGENTS.override.md", "AGENTS.md")
 
 
@@ -122,10 +125,26 @@ def _instructed(own: CodexConfig, job: Job, launch: Launch) -> Json:
     config |= {"project_root_markers": []} if is_below else {}
     loaded = [place.cwd] if is_below else place.folders
     lacking = sections((file for file in first if file and file.parent not in loaded), may_read, set(), depth=0)
+    above = [folder / name for folder in place.folders if folder not in loaded for name in (".agents", ".codex")]
+    off = [each for each in config.get("skills", {}).get("config", ()) if each.get("enabled") is False]
+    skills = skill_list(
+        file
+        for folder in above
+        for file in sorted(folder.glob("skills/*/SKILL.md"))
+        if may_read(real(file))
+        and not any(each.get("path") == str(file) or each.get("name") == file.parent.name for each in off)
+    )
     more = [f"You may also read these folders: {json.dumps(list(map(str, job.add_dirs)))}"] if job.add_dirs else []
-    if text := "\n\n".join(filter(None, [config.get("developer_instructions"), *more, *lacking])):
-        config["developer_instructions"] = text[:_MAX_ARGUMENT_CHARS]
+    if text := "\n\n".join(filter(None, [config.get("developer_instructions"), *more, *skills, *lacking])):
+        config["developer_instructions"] = _fit_for_an_argument(text)
     return config
+
+
+def _fit_for_an_argument(text: str) -> str:
+    kept = text
+    while len(_toml(kept).encode(errors="replace")) > _MAX_ARGUMENT_BYTES:
+        kept = kept[: len(kept) * 9 // 10]
+    return text if kept == text else kept + _CUT
 
 
 def _rules(own: CodexConfig, launch: Launch) -> list[str]:
@@ -206,9 +225,11 @@ def _server(server: ToolServer) -> Json:
 
 
 def _toml(value: object) -> str:
-    """One line of TOML, which writes strings, numbers and lists as JSON does."""
+    """One line of TOML, which writes strings and numbers as JSON does."""
     if isinstance(value, dict):
         return "{" + ",".join(f"{_toml(key)}={_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
     return json.dumps(value, ensure_ascii=False)
 
 

@@ -11,7 +11,8 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -21,9 +22,10 @@ from evex.agents import gemini_search
 from evex.agents.access import logins, secret_paths
 from evex.agents.cli import Cli
 from evex.agents.gemini_config import GeminiSettings, all_settings, deny_rules, ignored_paths, users_settings
+from evex.agents.gemini_extensions import extension_files
 from evex.agents.gemini_policy import TOOLS, policy, where_to_work
 from evex.agents.inputs import copy_image
-from evex.agents.instructions import of_the_project, refuse_links_out, sections, skill_list
+from evex.agents.instructions import name_of, of_the_project, refuse_links_out, sections, skill_list
 from evex.agents.launch import Launch, Program
 from evex.agents.reader import Reader
 from evex.agents.servers import ToolServer, servers_of
@@ -34,7 +36,7 @@ from evex.core.errors import EvexError
 from evex.core.model import Json
 from evex.core.sandbox import Sandbox
 from evex.settings.local import CliAgent
-from evex.system.files import real
+from evex.system.files import is_inside, real
 from evex.system.process import output_too_large
 
 _APPROVAL: dict[Sandbox, str] = {"read-only": "default", "workspace-write": "auto_edit", "full-access": "yolo"}
@@ -128,7 +130,7 @@ class Gemini(Cli):
             _require_no_keys(launch.access.hidden, folders)
         files = {
             launch.cwd / ".gemini/settings.json": json.dumps(_settings(job, launch, theirs, folders, names, servers)),
-            launch.cwd / names[0]: _instructions(job, launch, names, links),
+            launch.cwd / names[0]: _instructions(job, launch, theirs, names, links),
             own / "policies/evex.toml": tomlkit.dumps({"rule": policy(job, launch, servers, links)}),
         }
         for number, rule in enumerate(deny_rules(launch.place)):
@@ -183,15 +185,30 @@ def _require_no_keys(keys: Iterable[Path], folders: Iterable[Path]) -> None:
             )
 
 
-def _instructions(job: Job, launch: Launch, names: list[str], links: Iterable[Path]) -> str:
-    """It loads the project's own files, but not its skills, nor what only the user's checkout has."""
+def _instructions(
+    job: Job, launch: Launch, theirs: list[GeminiSettings], names: list[str], links: Iterable[Path]
+) -> str:
+    """It loads the project's own files, but not its skills, what only the user's checkout has, or extensions."""
     place, may_read = launch.place, of_the_project(launch.place, launch.access)
     around = (folder / name for folder in place.folders for name in names)
     refuse_links_out([*around, *(link for link in links if link.name in names)], may_read)
     lacking = (place.in_checkout(folder / n) for folder in place.folders for n in names if not (folder / n).exists())
     skills = (file for name in (".gemini", ".agents") for file in sorted(job.cwd.glob(f"{name}/skills/*/SKILL.md")))
-    parts = [*sections(lacking, may_read, set()), *skill_list(file for file in skills if may_read(real(file)))]
+    pages, brought = extension_files(place.in_checkout(place.cwd))
+    off = {name for each in theirs for name in each.skills.disabled}
+    offered = [*(file for file in skills if may_read(real(file))), *_copied(brought, launch.cwd / "skills")]
+    parts = [
+        *(text for page in pages for text in sections([page], partial(is_inside, folders=[page.parent]), set())),
+        *sections(lacking, may_read, set()),
+        *skill_list(file for file in offered if name_of(file) not in off),
+    ]
     return re.sub(r"(?<!\S)@", r"\\@", "\n\n".join([where_to_work(job), *parts]))  # imports are in it already
+
+
+def _copied(skills: Iterable[Path], folder: Path) -> Iterator[Path]:
+    """To where its tools may read them. A link stays one, which they do not follow out."""
+    for number, file in enumerate(skills):
+        yield shutil.copytree(file.parent, folder / str(number), symlinks=True) / file.name
 
 
 def _filter_searches(launch: Launch) -> None:
@@ -209,15 +226,19 @@ def _filter_searches(launch: Launch) -> None:
 def _prompt(job: Job, launch: Launch) -> str:
     """It takes in the file that `@name` names, ignored or not, and attaches no image that way."""
     ignored = set(launch.ignored)
+    # Once it takes in one file it puts a space before every `@`, and a diff would show changes that nobody made.
+    has_diff = "\ndiff --git " in f"\n{launch.stdin}"
     around = {folder for path in ignored for folder in path.parents}
+
+    def is_kept_out(path: Path) -> bool:
+        return path in around or not ignored.isdisjoint((path, *path.parents)) or (has_diff and os.path.exists(path))
 
     def escape(mention: re.Match[str]) -> str:
         rest = re.sub(r'["\\]', "", mention[1])  # where the name ends is its own affair, so try each place
         paths = (real(job.cwd / rest[: end.start()]) for end in re.finditer(r"(?<=[^/])([^\w/]|$)|(?<=/)$", rest))
-        reaches = any(path in around or not ignored.isdisjoint((path, *path.parents)) for path in paths)
-        return "\\@" if reaches else "@"
+        return "\\@" if any(map(is_kept_out, paths)) else "@"
 
-    text = _MENTION.sub(escape, launch.stdin) if ignored else launch.stdin
+    text = _MENTION.sub(escape, launch.stdin) if ignored or has_diff else launch.stdin
     images = [str(copy_image(image, launch.cwd / f"image-{number}")) for number, image in enumerate(job.images)]
     return f"{text}\n\nFirst look at these images, with read_file: {json.dumps(images)}" if images else text
 
@@ -241,6 +262,7 @@ def _settings(
             "loadMemoryFromIncludeDirectories": True,
             "fileFiltering": {"enableRecursiveFileSearch": False},  # else `@name` takes in any file with such a name
         },
+        "skills": {"disabled": [name for each in theirs for name in each.skills.disabled]},
         "general": {"maxAttempts": 3},  # the default of ten takes four minutes
         "mcpServers": {name: server.as_json() for name, server in servers.items()},
     }
@@ -257,6 +279,7 @@ def _settings(
 
 
 def _thinking(effort: str, model: str | None) -> Json:
+    effort = "minimal" if effort == "none" else effort
     level = {"thinkingLevel": effort.upper() if effort in _THINKING_TOKENS else "HIGH"}
     budget = {"thinkingBudget": _THINKING_TOKENS.get(effort, 24_576)}
     config = {"generateContentConfig": {"thinkingConfig": budget if "gemini-2" in (model or "") else level}}
