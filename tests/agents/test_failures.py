@@ -15,6 +15,7 @@ ANSWERS = {
         ("AGENT_MODEL_UNKNOWN", fail(404)),
         ("AGENT_QUOTA_EXHAUSTED", fail(400, message="You're out of extra usage.")),
         ("AGENT_AUTH_FAILED", fail(403)),
+        ("AGENT_QUOTA_EXHAUSTED", fail(400, message="Budget has been exceeded! Current cost: 10.2, Max budget: 10.0")),
     ],
     "codex": [
         ("AGENT_CONTEXT_FULL", fail(400, code="context_length_exceeded")),
@@ -22,6 +23,7 @@ ANSWERS = {
             "AGENT_MODEL_UNKNOWN",
             fail(400, message="This model is not supported when using Codex with a ChatGPT account."),
         ),
+        ("AGENT_CONTEXT_FULL", fail(400, message="This model's maximum context length is 32768 tokens.")),
         ("AGENT_QUOTA_EXHAUSTED", fail(429, type="usage_limit_reached", plan_type="plus")),
         (
             "AGENT_REFUSED",
@@ -67,7 +69,9 @@ async def test_an_answer_that_was_cut_off_is_no_success(bridge, agent, reason, c
 @pytest.mark.anyio
 @pytest.mark.parametrize("agent", ANSWERS)
 async def test_an_empty_answer_says_so(bridge, agent):
-    result = await bridge("delegate_task", agent=agent, prompt=script(reply("")), wait_sec=120)
+    result = await bridge(
+        "delegate_task", agent=agent, prompt=script(reply(" \n" if agent == "codex" else "")), wait_sec=120
+    )
     assert (
         result["error"]["code"] == "AGENT_ANSWER_EMPTY" if agent == "gemini" else "without a word" in result["warning"]
     )
@@ -85,6 +89,14 @@ async def test_an_empty_answer_says_so(bridge, agent):
         ("Selected model is at capacity. Please try a different model.", "AGENT_RATE_LIMITED"),
         ("Codex ran out of room in the model's context window.", "AGENT_CONTEXT_FULL"),
         ("This request appears to violate our Usage Policy", "AGENT_REFUSED"),
+        ("API Error: 400 Output blocked by content filtering policy (status 400)", "AGENT_REFUSED"),
+        (
+            "The response was filtered due to the prompt triggering Azure OpenAI's content management policy.",
+            "AGENT_REFUSED",
+        ),
+        ("API Error: 400 The provided model identifier is invalid. (status 400)", "AGENT_MODEL_UNKNOWN"),
+        ("Invalid model name passed in model=gpt-9. Call `/v1/models`", "AGENT_MODEL_UNKNOWN"),
+        ("[API Error: API key expired. Please renew the API key.]", "AGENT_AUTH_FAILED"),
         ("Disk quota exceeded (os error 122)", "AGENT_FAILED"),
         ("ENOENT: no such file or directory, open 'src/rate_limit.ts'", "AGENT_FAILED"),
     ],

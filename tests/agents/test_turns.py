@@ -90,18 +90,19 @@ async def test_a_megabyte_prompt_and_a_multi_megabyte_answer_survive(bridge, cli
 
 
 @pytest.mark.parametrize(
-    "left_running",
+    ("agent", "steps"),
     [
-        {"command": "sleep 600", "run_in_background": True},
-        {"command": "sleep 600 &"},
-        {"command": "tail -f /dev/null", "timeout": 500},
+        ("claude", [tool("Bash", {"command": "sleep 600", "run_in_background": True})]),
+        ("claude", [shell("sleep 600 &"), shell("nohup setsid sleep 600 > /dev/null 2>&1 &")]),
+        ("claude", [tool("Bash", {"command": "tail -f /dev/null", "timeout": 500})]),
+        ("codex", [shell("sleep 600 &"), tool("exec_command", {"cmd": "tail -f /dev/null", "yield_time_ms": 250})]),
     ],
-    ids=["asked", "by the shell", "past its time"],
+    ids=["asked", "by the shell", "past its time", "codex"],
 )
-async def test_a_background_command_does_not_hold_a_finished_turn(bridge, project, left_running):
-    prompt = script(tool("Bash", left_running), reply("finished"))
+async def test_a_background_command_does_not_hold_a_finished_turn(bridge, project, agent, steps):
+    prompt = script(*steps, reply("finished"))
     options = {"sandbox": "workspace-write", "timeout_sec": 30, "wait_sec": 200}
-    result = await bridge("delegate_task", agent="claude", prompt=prompt, **options)
+    result = await bridge("delegate_task", agent=agent, prompt=prompt, **options)
     assert (result["status"], result["output"], processes_in(project)) == ("completed", "finished", [])
 
 

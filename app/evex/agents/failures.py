@@ -14,21 +14,27 @@ _SIGNS = (
         "AGENT_QUOTA_EXHAUSTED",
         r"(?<!disk )quota exceeded|(exceeded|exhausted) your .{0,20}(quota|capacity)|insufficient_quota"
         r"|credit balance|billing_error|usage limit|hit your .{0,20}(limit|spend cap)"
-        r"|out of (usage credits|credits|extra usage)|allocation has been disabled|status:? 402",
+        r"|out of (usage credits|credits|extra usage)|allocation has been disabled|status:? 402"
+        r"|budget has been exceeded|exceededbudget",
     ),
     (
         "AGENT_CONTEXT_FULL",
         r"prompt is too long|conversation too long|context.length.exceeded|(exceeds|room in) .{0,20}context window"
-        r"|input token count .{0,20}exceeds|too long for the model|reached its context window",
+        r"|input token count .{0,20}exceeds|too long for the model|reached its context window"
+        r"|maximum context length",
     ),
-    ("AGENT_REFUSED", r"violat\w+ our usage polic|stop reason: refusal"),
+    ("AGENT_REFUSED", r"violat\w+ our usage polic|stop reason: refusal|content (filtering|management) policy"),
     ("AGENT_ANSWER_CUT", r"output token maximum|incomplete response"),
     ("AGENT_ANSWER_EMPTY", r"returned an empty response"),
-    ("AGENT_MODEL_UNKNOWN", r"model_?not_?found|not supported when using codex|access to (the |this |that )?model"),
+    (
+        "AGENT_MODEL_UNKNOWN",
+        r"model_?not_?found|not supported when using codex|access to (the |this |that )?model"
+        r"|invalid model name|model identifier is invalid",
+    ),
     (
         "AGENT_AUTH_FAILED",
-        r"status:? 40[13]|unauthorized|unauthenticated|not logged in|(invalid|incorrect) api key|api key not valid"
-        r"|(log|sign) in again|run /login|oauth (session|token) .{0,10}(expired|revoked)",
+        r"status:? 40[13]|unauthorized|unauthenticated|not logged in|(invalid|incorrect) api key"
+        r"|api key (not valid|expired)|(log|sign) in again|run /login|oauth (session|token) .{0,10}(expired|revoked)",
     ),
     # A file such as rate_limit.ts does not count.
     ("AGENT_RATE_LIMITED", r"status:? 429|rate.limit(?!\w*\.\w)|too many requests"),
