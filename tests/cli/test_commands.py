@@ -1,10 +1,12 @@
 import io
 import json
+import os
 import signal
 import subprocess
 
 import pytest
 
+from evex.cli.commands.delegate import _with_stdin
 from evex.cli.output import print_untrusted
 from evex.demo.script import fail, reply, script, wait_for
 from tests.rigs.bridge import eventually
@@ -24,8 +26,20 @@ def test_delegate_joins_the_task_and_what_is_piped_in_however_late(bridge, clis)
     task = f"Review this {script(reply('seen'))}"
     slow = bridge.start("delegate", "codex", task, stdin=subprocess.PIPE)
     assert "Waiting for stdin" in slow.stderr.readline()
+    slow.stdin.buffer.write("- café\n".encode("latin-1"))
     assert slow.communicate("+ the diff\n")[0].strip() == "seen"
-    assert json.dumps(f"{task}\n\n+ the diff\n") in json.dumps([request.body for request in clis.model.requests])
+    assert json.dumps(f"{task}\n\n- caf\\xe9\n+ the diff\n") in clis.seen
+
+
+@pytest.mark.parametrize(("piped", "prompt"), [(b"", "Review"), ("+ é".encode("utf-16"), "Review\n\n+ é")])
+def test_a_pipe_that_is_empty_is_named_and_utf_16_is_read(monkeypatch, capsys, piped, prompt):
+    reading, writing = os.pipe()
+    os.write(writing, piped)
+    os.close(writing)
+    with open(reading) as pipe:
+        monkeypatch.setattr("sys.stdin", pipe)
+        assert _with_stdin("Review") == prompt
+    assert ("Nothing was piped in" in capsys.readouterr().err) == (not piped)
 
 
 @pytest.mark.real

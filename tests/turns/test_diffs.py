@@ -80,6 +80,28 @@ async def test_what_is_denied_filtered_or_too_large_is_named_and_not_sent(review
     assert all(entry in text for entry in facts["left_out"])
 
 
+async def test_a_conflict_a_merge_a_tag_and_a_linked_worktree(review, shop):
+    git(shop, "tag", "-am", "Release", "v1.0")
+    git(shop, "worktree", "add", "-b", "topic", linked := shop.with_name("linked"))
+    commit(linked, {"README.md": "ours\n", "one": "1\n"})
+    commit(shop, {"README.md": "theirs\n", "theirs": "2\n"})
+    git(linked, "merge", "main", check=False)
+    assert "+<<<<<<< HEAD" in (await review("uncommitted", linked))[0]
+    commit(linked, {"README.md": "both\n"})
+    assert files_in((await review("branch", linked))[0]) == ["README.md", "one"]
+    assert files_in((await review("v1.0..", linked))[0]) == ["README.md", "one", "theirs"]
+
+    git(shop, "branch", "-m", "main", "trunk")
+    with pytest.raises(Exception, match="name the base"):
+        await review("branch", linked)
+
+
+async def test_many_small_new_files_do_not_crowd_out_an_edit(review, shop):
+    write(shop, {f"out/{number}.js": "x" * 2000 for number in range(250)} | {"src/app.py": "real work\n" * 300})
+    text, facts = await review("uncommitted")
+    assert ("src/app.py" in files_in(text), facts["left_out"][0].startswith("too large: out/")) == (True, True)
+
+
 async def test_a_repository_with_no_commit_and_odd_files_can_be_reviewed(review, shop):
     git(shop.parent, "init", "new")
     (shop.with_name("new") / "caf\udce9 1.txt").write_bytes(b"caf\xe9\r\ndiff --git a/x b/x\n")

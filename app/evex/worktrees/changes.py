@@ -16,13 +16,14 @@ from evex.core.sizes import fitting_items
 from evex.core.worktrees import printable
 from evex.system.files import temporary_folder
 from evex.system.git import Git, fields
-from evex.worktrees.commits import fork_point, snapshot
+from evex.worktrees.commits import DEFAULT_BRANCHES, fork_point, snapshot
 from evex.worktrees.layout import repository_git
 from evex.worktrees.mirrors import create_bare
 from evex.worktrees.sources import Source, open_source
 from evex.worktrees.syncing import complete_difference, share_rules
 
 _MAX_CHARS = 400_000  # about half of the smallest context that the agents' models have
+_BULKY_CHARS = 40_000
 _MAX_COMMITS = 100
 _MAX_LOG_CHARS = 20_000
 _NAMED_BYTES = 4000
@@ -86,6 +87,11 @@ async def _span(source: Source, git: Git, wanted: str) -> tuple[str, str]:
             f"{source.top} has no commit {names[bool(old)]!r}. As diff, give uncommitted, branch or a range like A..B.",
         )
     if wanted == "branch":
+        if not any(await source.git.commits(*(name for name in DEFAULT_BRANCHES if name != "HEAD"))):
+            raise EvexError(
+                "COMMIT_MISSING",
+                f"{source.top} has no main, master or origin/HEAD. As diff, name the base: BASE...HEAD.",
+            )
         return await fork_point(source.git, source.git, new) or new, new
     if dots == "...":
         return (await source.git.run("merge-base", old, new)).stdout.decode().strip() or old, new
@@ -115,7 +121,13 @@ async def _patches(git: Git, old: str, new: str) -> dict[tuple[str, ...], str]:
 def _chosen(patches: dict[tuple[str, ...], str], denies: Callable[[str], bool], left_out: dict[str, str]) -> list[str]:
     """The largest go first, as a lock file should. Adds what goes to `left_out`."""
     room, kept = _MAX_CHARS, set()
-    for paths in sorted(patches, key=lambda paths: len(patches[paths])):
+
+    def rank(paths: tuple[str, ...]) -> tuple[bool, int]:
+        """Thousands of small new files, such as a build's, must not crowd out the edits."""
+        patch = patches[paths]
+        return len(patch) > _BULKY_CHARS or patch.partition("\n")[2].startswith("new file"), len(patch)
+
+    for paths in sorted(patches, key=rank):
         if any(map(denies, paths)):
             left_out[paths[-1]] = "denied by an agent's rules"
         elif (room := room - len(patches[paths])) < 0:

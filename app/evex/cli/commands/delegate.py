@@ -1,3 +1,6 @@
+import codecs
+import os
+import stat
 import sys
 import threading
 from pathlib import Path
@@ -76,6 +79,8 @@ def _with_stdin(prompt: str) -> str:
     if sys.stdin.isatty():
         return task or _read_stdin("Type the task, then press Ctrl-D.", after_sec=0)
     piped = _read_stdin("Waiting for stdin to end. If nothing is piped in, add `< /dev/null`.", after_sec=2)
+    if task and not piped.strip() and stat.S_ISFIFO(os.fstat(sys.stdin.fileno()).st_mode):
+        print_progress("Nothing was piped in, so the agent gets only the task.")  # as by `git diff` once all is staged
     return "\n\n".join(part for part in (task, piped) if part.strip())
 
 
@@ -90,12 +95,9 @@ def _read_stdin(hint: str, *, after_sec: float) -> str:
         raise EvexError(
             "INVALID_ARGUMENTS", "The prompt is too long. Put the text in a file and name the file in the task."
         )
-    try:
-        return typed.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise EvexError(
-            "INVALID_ARGUMENTS", f"Byte {error.start} of the prompt is not UTF-8. Save it as UTF-8."
-        ) from None
+    # A diff holds each file's own bytes, so one old Latin-1 file must not stop a review. PowerShell saves UTF-16.
+    is_wide = typed.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return typed.decode("utf-16" if is_wide else "utf-8-sig", errors="backslashreplace")
 
 
 def _follow(client: Client, turn: Json) -> Json:
