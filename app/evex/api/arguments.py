@@ -24,8 +24,8 @@ def as_meant(arguments: Json, schema: Json) -> Json:
     def read_object(given: Json, shape: Json) -> Json:
         known = shape.get("properties", {})
         optional = known.keys() - shape.get("required", ())
-        wanted = {name: value for name, value in given.items() if not (name in optional and value in (None, ""))}
-        return {name: read(value, known.get(name, {})) for name, value in wanted.items()}
+        meant = {name: read(value, known.get(name, {})) for name, value in given.items()}
+        return {name: value for name, value in meant.items() if not (name in optional and value in (None, ""))}
 
     return read_object({name: value for name, value in arguments.items() if name not in _ADDED_BY_HOSTS}, schema)
 
