@@ -150,6 +150,9 @@ def test_a_file_that_cannot_be_written_leaves_all_as_they_were(home, monkeypatch
         'mcp_servers.a.command = "x"\nmcp_servers.a.args = []\n[tui]\nx = 1\n',
         '"mcp_servers".a.command = "x" # mine\nmodel = "m"\nmcp_servers.b.env.A = "1"\n',
         '[mcp_servers]\na.command = "x"\nb.command = "y"\n',
+        '[mcp_servers.a]\ncommand = "x"\n[tui]\nx = 1\n[[skills.config]]\npath = "a"\n[mcp_servers.a.env]\nA = "1"\n',
+        'mcp_servers.a.command = "x"\n[mcp_servers.b]\ncommand = "y"\n',
+        'developer_instructions = """\n[mcp_servers.evex]\n"""\n# the end',
     ],
 )
 def test_every_way_to_write_a_toml_table(home, text):
@@ -159,6 +162,15 @@ def test_every_way_to_write_a_toml_table(home, text):
     assert edited.pop("mcp_optional_startup_grace_ms") > 1000
     assert edited["mcp_servers"].pop("evex")["args"][0] == "--config"
     assert edited == {"mcp_servers": {}} | tomllib.loads(text)
+
+
+def test_what_the_hosts_take_and_strict_readers_do_not(home):
+    table = '[mcp_servers.a]\ncommand = "x"\nenv = {\n  A = "1",\n}\n'
+    (home / CODEX).write_text(table)
+    (home / CLAUDE).write_text('{"history": ["\\ud83d"], "mcpServers": {"evex": {"command": "old", "env": null}}}')
+    setup(root=[home], host=["codex", "claude"], apply=True)
+    assert (table in (home / CODEX).read_text(), list(values(home / CODEX)["mcp_servers"])) == (True, ["a", "evex"])
+    assert values(home / CLAUDE)["mcpServers"]["evex"]["env"] == {"PATH": f"{home}/bin"}
 
 
 def test_a_registration_in_dotted_keys_is_updated_and_undone(home):

@@ -92,7 +92,7 @@ def _registration(host: McpHost, settings: Settings) -> Finding:
     args = map(str, entry.get("args", []))
     words = [part for word in args for part in (word.split("=", 1) if word.startswith("--") else [word])]
     named = dict(pairwise(words)).get("--config")
-    used = named or entry.get("env", {}).get("AGENT_BRIDGE_CONFIG") or DEFAULT_FILE
+    used = named or (entry.get("env") or {}).get("AGENT_BRIDGE_CONFIG") or DEFAULT_FILE
     if os.path.realpath(os.path.expanduser(used)) != os.path.realpath(settings.file or ""):
         return Finding(check, "warning", f"{host.title} uses another config, {used}. {fix}")
     if command and (release := own_release()) and Path(command).parent != release.launcher("evex").parent:

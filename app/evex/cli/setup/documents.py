@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +17,8 @@ _GAP = re.compile(r"[\s,:]*")
 
 def load(text: str, *, toml: bool) -> Json:
     """Raises ValueError, naming the line."""
-    values = tomllib.loads(text) if toml else json.loads(_without_comments(text) if text.strip() else "{}")
+    # Codex takes TOML 1.1, such as an inline table over several lines, and tomllib does not.
+    values = tomlkit.parse(text).unwrap() if toml else json.loads(_without_comments(text) if text.strip() else "{}")
     if not isinstance(values, dict):
         raise ValueError("it holds no object")
     return values

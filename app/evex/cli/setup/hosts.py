@@ -48,7 +48,7 @@ class McpHost:
         env = {"PATH": os.pathsep.join(folders)} | {name: os.environ[name] for name in _LOCATIONS if name in os.environ}
         entry = existing | {"command": command, "args": [*arguments, "--config", str(config)]}
         keys = self.section, SERVER_NAME
-        wanted: dict[tuple[str, ...], object] = {keys: entry | {"env": existing.get("env", {}) | env}}
+        wanted: dict[tuple[str, ...], object] = {keys: entry | {"env": (existing.get("env") or {}) | env}}
         if self.name == "codex":
             # Headless Codex goes on without the tools of a server that takes over a second, as a cold daemon can.
             grace = "mcp_optional_startup_grace_ms"
