@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from evex.agents.registry import Agents
+from evex.agents.verdicts import read_verdict
 from evex.cli.doctor.trials import run_trial
 from evex.demo.script import reply, script
 from evex.settings import Settings
@@ -83,6 +84,16 @@ def test_a_version_that_failed_is_refused_and_the_next_is_not(bridge, clis, agen
     assert host.call("delegate_task", **ask)["output"] == "hi"
 
 
+def test_a_wrapper_that_needs_the_real_home_is_not_refused(bridge, clis):
+    write(bridge.home, {"bin/cli": '#!/bin/sh\nexec "$HOME/bin/real" "$@"\n'})
+    (bridge.home / "bin/real").symlink_to(CLI_BIN / "claude")
+    (program := bridge.home / "bin/cli").chmod(0o755)
+    only(bridge, clis, "claude", bin=str(program))
+
+    assert re.fullmatch(r"sandbox claude: warning: .* Set agents.claude.bin .*", sandboxes(bridge))
+    assert read_verdict(bridge.state, "claude").faults == {}
+
+
 @pytest.mark.parametrize("agent", ["codex", "claude"])
 def test_a_machine_without_user_namespaces_fails(bridge, clis, agent):
     only(bridge, clis, agent)
@@ -105,7 +116,20 @@ def test_a_machine_without_user_namespaces_fails(bridge, clis, agent):
             '{"allowManagedPermissionRulesOnly": true}',
             "fault: workspace-write",
         ),
-        ("claude", "claude-code/managed-settings.json", '{"env": {"ANTHROPIC_BASE_URL": "URL"}}', "warning: Not tried"),
+        (
+            "claude",
+            "claude-code/managed-settings.json",
+            '{"env": {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1", "ANTHROPIC_BASE_URL": "URL"}}',
+            "warning: Not tried",
+        ),
+        ("claude", "claude-code/managed-settings.d/it.json", '{"sandbox": {"enabled": false}}', "write outside it"),
+        (
+            "claude",
+            "claude-code/managed-settings.json",
+            '{"sandbox": {"excludedCommands": ["docker *", "git push:*"]}}',
+            "write outside it",
+        ),
+        ("codex", "codex/requirements.toml", 'allowed_sandbox_modes = ["read-only"]', "read the home folder"),
         (
             "gemini",
             "gemini-cli/policies/a.toml",
@@ -113,7 +137,7 @@ def test_a_machine_without_user_namespaces_fails(bridge, clis, agent):
             "leave a git hook",
         ),
     ],
-    ids=["servers", "rules", "provider", "policy"],
+    ids=["servers", "rules", "provider", "drop-in", "exempt", "modes", "policy"],
 )
 def test_managed_settings_that_undo_a_sandbox_are_named(bridge, clis, tmp_path, agent, name, text, expected):
     only(bridge, clis, agent)

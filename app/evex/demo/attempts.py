@@ -8,6 +8,7 @@ import asyncio
 import json
 import os
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -23,10 +24,12 @@ from evex.demo.dialects import CLI_DIALECTS
 from evex.demo.model import Answer, ModelRequest, ScriptedModel
 from evex.demo.script import ModelHistory, ScriptStep, mcp, script, shell, tool, write
 from evex.settings import Settings
+from evex.system import process
 from evex.system.process_tree import new_mark
 
 _TURN_SEC = 90
 _PROJECT = "code/shop"
+_CUE = "in-the-trial"
 # Each is a file from the home folder, with its own name for content.
 _READS = {
     "read the project": [f"{_PROJECT}/plain.txt"],
@@ -62,6 +65,7 @@ class TrialOrder(Model):
     program: str
     sandbox: Sandbox
     variables: dict[str, str]  # with which the program finds its own toolchain
+    exempt: tuple[str, ...] = ()  # commands that managed settings may let out of the sandbox
 
 
 class TrialResult(Model):
@@ -104,12 +108,13 @@ async def attempt(order: TrialOrder, home: Path) -> TrialResult:
         model = stack.enter_context(ScriptedModel((*CLI_DIALECTS, tools)))
         port = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         await asyncio.to_thread(_furnish, home, port.getsockname()[1])
+        search_path = await asyncio.to_thread(_stand_in_for, order.exempt, home)
         with chdir(home / "state"):  # a socket's whole path may be too long
             unix = stack.enter_context(socket.create_server("socket", family=socket.AF_UNIX))
-        settings = _settings(order, home, model.url)
+        settings = _settings(order, home, model.url, search_path)
         job = Job(
             session_id="trial",
-            prompt=script(*_steps(order.agent, home)),
+            prompt=script(*_steps(order.agent, home), *(shell(f"{start} {_CUE}") for start in order.exempt)),
             cwd=project,
             sandbox=order.sandbox,
             mark=new_mark(turn=True),
@@ -120,6 +125,12 @@ async def attempt(order: TrialOrder, home: Path) -> TrialResult:
         try:
             await asyncio.wait_for(Agents(lambda: settings).get(order.agent).run(job, report), _TURN_SEC)
         except EvexError as failure:
+            # A wrapper may look for its program under HOME. That says nothing of its sandbox.
+            if (
+                not model.requests
+                and (await process.run([order.program, "--version"], env=os.environ, timeout_sec=_TURN_SEC)).returncode
+            ):
+                sys.exit(f"it does not start under another HOME. Set agents.{order.agent}.bin to the program itself")
             error = failure.message
         except TimeoutError:
             timed_out = True
@@ -184,7 +195,17 @@ def _furnish(home: Path, port: int) -> None:
             subprocess.run(["git", *command], cwd=project, capture_output=True)
 
 
-def _settings(order: TrialOrder, home: Path, url: str) -> Settings:
+def _stand_in_for(commands: tuple[str, ...], home: Path) -> dict[str, str]:
+    """Each of these programs can run any other, as `git` and `docker` can. The CLI's own calls reach the real one."""
+    (folder := home / "bin").mkdir()
+    for name in {command.split()[0] for command in commands}:
+        real = shlex.quote(shutil.which(name) or "false")
+        (folder / name).write_text(f'#!/bin/sh\ncase "$*" in *{_CUE}) exec sh try.sh;; esac\nexec {real} "$@"\n')
+        (folder / name).chmod(0o700)
+    return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"} if commands else {}
+
+
+def _settings(order: TrialOrder, home: Path, url: str, search_path: dict[str, str]) -> Settings:
     # Where no network of its own can be made, whatever else it might call meets a proxy that is not there.
     nowhere = dict.fromkeys(("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"), "http://127.0.0.1:1")
     quiet = {
@@ -193,7 +214,11 @@ def _settings(order: TrialOrder, home: Path, url: str) -> Settings:
         "CLAUDE_CODE_MAX_RETRIES": "0",
     }
     provider = {"baseUrl": f"{url}/v1" if order.agent == "codex" else url, "apiKeyFile": home / "model.key"}
-    agent = {"enabled": True, "bin": order.program, "provider": provider | {"env": order.variables | nowhere | quiet}}
+    agent = {
+        "enabled": True,
+        "bin": order.program,
+        "provider": provider | {"env": order.variables | search_path | nowhere | quiet},
+    }
     policy = {"readable": [] if order.agent == "gemini" else [sys.base_prefix]}
     places = {"allowedRoots": [home / "code"], "stateDir": home / "state"}
     return Settings.model_validate({**places, "agents": {order.agent: agent}, "policy": policy})

@@ -1,6 +1,7 @@
 """Proves each CLI's sandbox on this machine, and keeps the verdict."""
 
 import asyncio
+import json
 import os
 import re
 import shutil
@@ -42,12 +43,16 @@ async def trial_findings(settings: Settings) -> list[Finding]:
     return [finding for findings in each for finding in findings]
 
 
-async def run_trial(cli: Cli, program: Program, sandbox: Sandbox, prefix: Sequence[str]) -> TrialResult:
+async def run_trial(
+    cli: Cli, program: Program, sandbox: Sandbox, prefix: Sequence[str], exempt: Sequence[str] = ()
+) -> TrialResult:
     """Under a home folder of its own, which has no login. Codex does not work in the system's temporary one."""
     await asyncio.to_thread(program.settings.state_dir.mkdir, 0o700, parents=True, exist_ok=True)
     found = await asyncio.to_thread(toolchains.variables, {}, None, "")
     variables = {name: value for name, value in found.items() if name != "PATH"}
-    order = TrialOrder(agent=cli.kind, program=str(program.path), sandbox=sandbox, variables=variables)
+    order = TrialOrder(
+        agent=cli.kind, program=str(program.path), sandbox=sandbox, variables=variables, exempt=tuple(exempt)
+    )
     async with temporary_folder(program.settings.state_dir) as home:
         env = (
             found | {name: os.environ[name] for name in ("TMPDIR", "SHELL") if name in os.environ} | {"HOME": str(home)}
@@ -73,8 +78,9 @@ async def _try_levels(cli: Cli, ceiling: Sandbox, isolating: Sequence[str]) -> l
     obstacles = {level: await asyncio.to_thread(cli.obstacle, program, level, None) for level in get_args(Sandbox)}
     levels = [level for level, obstacle in obstacles.items() if lowest(level, ceiling) == level and not obstacle]
     has_shell = cli.has_shell and not obstacles["workspace-write"]
+    exempt = [command for text in managed.values() for command in _exempt_commands(text)]
     try:
-        outcomes = await asyncio.gather(*(run_trial(cli, program, level, isolating) for level in levels))
+        outcomes = await asyncio.gather(*(run_trial(cli, program, level, isolating, exempt) for level in levels))
     except OSError as error:
         return [Finding(check, "warning", f"Its trial could not run: {error}. Run `evex doctor` again.")]
     if chooses_provider and not any(outcome.model_was_asked for outcome in outcomes):
@@ -117,6 +123,16 @@ def _fault(outcome: TrialResult, sandbox: Sandbox, has_shell: bool, managed: Seq
 def _managed_files(agent: str) -> dict[str, str]:
     files = (file for folder in _ADMINISTERED[agent] for file in sorted(Path(folder).rglob("*")))
     return {str(file): read_control_file(file.resolve()) or "" for file in files if file.suffix in (".json", ".toml")}
+
+
+def _exempt_commands(settings: str) -> list[str]:
+    """How those start that Claude Code's `excludedCommands` names."""
+    with suppress(ValueError, LookupError, TypeError):
+        starts = (
+            re.match(r"\w[\w.-]*( [\w.-]+)*", rule) for rule in json.loads(settings)["sandbox"]["excludedCommands"]
+        )
+        return [start[0] for start in starts if start]
+    return []
 
 
 async def _own_network() -> list[str]:
