@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,11 @@ from tests.rigs.repos import write as write_files
 
 pytestmark = pytest.mark.real
 
+# The trials are six real turns, and have tests of their own.
+WITHOUT_TRIALS = (
+    "import evex.cli.commands.setup as setup, evex.cli; setup._try_sandboxes = lambda _: []; evex.cli.main()"
+)
+
 
 @pytest.fixture
 def registered(bridge, clis):
@@ -24,8 +30,8 @@ def registered(bridge, clis):
         name: {key: agent[key] for key in agent.keys() - {"bin", "enabled"}} for name, agent in clis.agents.items()
     }
     bridge.config.write_text(json.dumps({"agents": agents}))
-    done = bridge.run("setup", "--root", bridge.project, "--enable", "gemini", "--apply")
-    assert done.returncode == 0, done.stderr
+    argv = [sys.executable, "-c", WITHOUT_TRIALS, "setup", "--root", bridge.project, "--enable", "gemini", "--apply"]
+    subprocess.run(argv, env=bridge.env, cwd=bridge.project, check=True)
     return bridge
 
 
@@ -136,7 +142,8 @@ def variables_of_a_turn(bridge, host, **more):
 
 
 def test_a_daemon_that_codex_started_has_the_users_variables(registered, clis, monkeypatch):
-    profile = "echo Welcome; export CLAUDE_CODE_OAUTH_TOKEN=of-the-profile; (sleep 3 &)\n"
+    profile = "printf 'Update? '; read answer; export CA='a\nb' https_proxy=http://127.0.0.1:1\n"
+    profile += "echo Welcome; export CLAUDE_CODE_OAUTH_TOKEN=of-the-profile; (sleep 3 &)\n"
     write_files(registered.home, dict.fromkeys((".bash_profile", ".zprofile", ".profile"), profile))
     with Server() as proxy:
         typed = {"HTTPS_PROXY": proxy.url, "NO_PROXY": "127.0.0.1"}
@@ -148,6 +155,7 @@ def test_a_daemon_that_codex_started_has_the_users_variables(registered, clis, m
     assert (
         typed | {"CLAUDE_CODE_OAUTH_TOKEN": "of-the-profile", "NODE_EXTRA_CA_CERTS": "/dev/null"}
     ).items() <= found.items()
+    assert (found["https_proxy"], "CA" in found) == ("http://127.0.0.1:1", False)
 
 
 def test_what_a_repository_adds_to_its_hosts_variables_steers_no_turn(registered, clis):
