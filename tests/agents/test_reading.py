@@ -187,7 +187,7 @@ INSTRUCTIONS = {
         ".claude/rules/a/b.md": "M_users_rule",
         ".claude/skills/own/SKILL.md": skill("own"),
         ".claude/commands/ship.md": "M_command",
-        ".claude/settings.json": '{"model": "opus", "claudeMdExcludes": ["**/skipped.md"]}',
+        ".claude/settings.json": '{"model": "sonnet", "claudeMdExcludes": ["**/skipped.md"]}',
         "code/CLAUDE.md": "M_above",
         "code/shop/CLAUDE.md": "M_top",
         "code/shop/CLAUDE.local.md": "M_local",
