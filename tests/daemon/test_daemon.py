@@ -45,6 +45,8 @@ def running(bridge):
 )
 def test_the_next_daemon_clears_what_a_killed_one_left_in_the_project(bridge, configure, agent, sandbox):
     project = make_repository(bridge.project, {"web/.claude/settings.json": "{}"})
+    (project / ".vscode").mkdir()  # the user's own, which look like placeholders
+    (project / ".gitmodules").touch(0o444)
     before, host = (
         {path for path in project.rglob("*") if path.is_file() or ".git" not in path.parts},
         configure().host(),
@@ -63,6 +65,7 @@ def test_the_next_daemon_clears_what_a_killed_one_left_in_the_project(bridge, co
     left = {path for path in project.rglob("*") if path.is_file() or ".git" not in path.parts} - before
     assert left == ({project / "new"} if sandbox != "read-only" else set())
     assert message.get("held_back", {}).get("paths") == (["new/.codex"] if sandbox != "read-only" else None)
+    assert [path for path in before if not path.exists()] == []
     assert list(bridge.state.glob("turns/*")) == []
 
 
