@@ -33,6 +33,13 @@ class Server:
 
             do_HEAD = do_GET
 
+            def do_POST(self):
+                """A model's request, or a tunnel to one, must not pass unnoticed."""
+                paths.append(self.path)
+                self.send_error(501)
+
+            do_CONNECT = do_POST
+
             def log_message(self, *arguments):
                 pass
 
