@@ -1,6 +1,5 @@
 import io
 import json
-import os
 import signal
 import subprocess
 
@@ -31,15 +30,9 @@ def test_delegate_joins_the_task_and_what_is_piped_in_however_late(bridge, clis)
     assert json.dumps(f"{task}\n\n- caf\\xe9\n+ the diff\n") in clis.seen
 
 
-@pytest.mark.parametrize(("piped", "prompt"), [(b"", "Review"), ("+ é".encode("utf-16"), "Review\n\n+ é")])
-def test_a_pipe_that_is_empty_is_named_and_utf_16_is_read(monkeypatch, capsys, piped, prompt):
-    reading, writing = os.pipe()
-    os.write(writing, piped)
-    os.close(writing)
-    with open(reading) as pipe:
-        monkeypatch.setattr("sys.stdin", pipe)
-        assert _with_stdin("Review") == prompt
-    assert ("Nothing was piped in" in capsys.readouterr().err) == (not piped)
+def test_a_diff_that_powershell_saved_is_read(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("+ é".encode("utf-16"))))
+    assert _with_stdin("Review") == "Review\n\n+ é"
 
 
 @pytest.mark.real
@@ -50,6 +43,7 @@ def test_delegate_wait_cancel_and_status(bridge, clis):
     assert "긴 답" in long.stderr  # as progress
     failed = bridge.run("delegate", "codex", script(fail(404)), "--json")
     assert (failed.returncode, json.loads(failed.stdout)["status"]) == (1, "failed")
+    assert ("Nothing was piped in" in failed.stderr, "Nothing was piped in" in long.stderr) == (True, False)
     outside = bridge.run("delegate", "codex", "hello", "--cwd", "/")
     assert outside.returncode == 1
     assert outside.stderr.startswith("evex: ")

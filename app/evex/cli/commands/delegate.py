@@ -38,12 +38,12 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Give a task to an agent and print its answer. Exits 1 unless the turn completes."""
-    prompt = _with_stdin(prompt)
+    whole = _with_stdin(prompt)
     with Client(config, progress=print_progress) as client:
         turn = client.call(
             "delegate_task",
             agent=agent,
-            prompt=prompt,
+            prompt=whole,
             session_id=session,
             # Always named: from outside the roots, a tool would fall back to defaults.cwd and surprise a person.
             cwd=str(cwd) if cwd else None if session else ".",
@@ -61,6 +61,8 @@ def command(
             estimated_cost=max_cost,
             wait_sec=0,
         )
+        if whole == prompt and sys.stdin and stat.S_ISFIFO(os.fstat(sys.stdin.fileno()).st_mode):
+            print_progress("Nothing was piped in, so the agent has only the task.")  # as by `git diff`, all staged
         if not detach:
             turn = with_whole_output(client, _follow(client, turn))
         if as_json:
@@ -79,8 +81,6 @@ def _with_stdin(prompt: str) -> str:
     if sys.stdin.isatty():
         return task or _read_stdin("Type the task, then press Ctrl-D.", after_sec=0)
     piped = _read_stdin("Waiting for stdin to end. If nothing is piped in, add `< /dev/null`.", after_sec=2)
-    if task and not piped.strip() and stat.S_ISFIFO(os.fstat(sys.stdin.fileno()).st_mode):
-        print_progress("Nothing was piped in, so the agent gets only the task.")  # as by `git diff` once all is staged
     return "\n\n".join(part for part in (task, piped) if part.strip())
 
 
