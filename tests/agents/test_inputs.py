@@ -17,6 +17,7 @@ from tests.rigs.repos import write
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
 
 PICTURE = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+SCREENSHOT = "Screenshot at 9.41.00\u202fAM, copy.jpg"  # as a Mac names one, with the wrong ending
 SERVER = """
 import os
 from mcp.server import MCPServer
@@ -44,13 +45,13 @@ def has_image(clis):
 async def test_effort_and_images_reach_the_model_on_a_first_and_a_later_turn(
     bridge, clis, project, agent, model, effort, words
 ):
-    (project / "a, b.png").write_bytes(base64.b64decode(PICTURE))
+    (project / SCREENSHOT).write_bytes(base64.b64decode(PICTURE))
     first = await bridge("delegate_task", agent=agent, model=model, prompt=script(reply("hi")), wait_sec=200)
     assert (words in clis.seen, has_image(clis)) == (False, False)
     session = first["session_id"]
     copy = bridge.settings.state_dir / f"gemini/{session}/evex-{session}/image-0.png"
     prompt = script(*(reading(agent, copy) if agent == "gemini" else ()))
-    inputs = {"reasoning_effort": effort, "images": ["a, b.png"], "model": model}
+    inputs = {"reasoning_effort": effort, "images": [SCREENSHOT], "model": model}
 
     later = await bridge("continue_session", session_id=session, prompt=prompt, wait_sec=200, **inputs)
 
@@ -79,7 +80,7 @@ async def test_a_turn_gets_the_servers_that_it_names_and_none_of_their_secrets(b
         hub.command_lines = lambda: [each.cmdline() for each in processes_in(project) + processes_in(clis.home)]
         Thread(target=hub.serve_forever, args=(0.05,), daemon=True).start()
         servers = {
-            "docs": {"command": [sys.executable, "-c", SERVER], "env": {"DOCS_TOKEN": "secret-of-the-docs"}},
+            "team-docs": {"command": [sys.executable, "-c", SERVER], "env": {"DOCS_TOKEN": "secret-of-the-docs"}},
             "my-hub": {
                 "url": f"http://127.0.0.1:{hub.server_port}/",
                 "headers": {"Authorization": "secret-of-the-hub"},
@@ -87,9 +88,13 @@ async def test_a_turn_gets_the_servers_that_it_names_and_none_of_their_secrets(b
             "unasked": {"command": ["touch", str(project / "started")]},
         }
         bridge.configure({**bridge.config, "policy": {"mcpServers": servers}})
-        steps = mcp("where", server="docs"), mcp("report", server="my-hub"), shell("env; cat /proc/*/environ")
+        steps = mcp("where", server="team-docs"), mcp("report", server="my-hub"), shell("env; cat /proc/*/environ")
         result = await bridge(
-            "delegate_task", agent=agent, prompt=script(*steps), mcp_servers=["docs", "my-hub"], wait_sec=200
+            "delegate_task",
+            agent=agent,
+            prompt=script(*steps),
+            mcp_servers=["team-docs", "my-hub", "my-hub"],
+            wait_sec=200,
         )
         hub.shutdown()
 

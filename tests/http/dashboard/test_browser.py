@@ -13,7 +13,8 @@ from tests.rigs.repos import make_repository
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
 
 MARKUP = """<img src=x onerror="alert(1)"><script>alert(2)</script><b id="planted">bold</b>"""
-CENTRE = "button => (box => [box.x + box.width / 2, box.y + box.height / 2])(button.getBoundingClientRect())"
+# By its id, since a live update can replace the node between finding and measuring it.
+CENTRE = "id => (b => [b.x + b.width / 2, b.y + b.height / 2])(document.getElementById(id).getBoundingClientRect())"
 COUNT_POSTS = """
 window.posts = 0;
 window.fetch = (send => (url, options) => ((posts += options?.method === "POST"), send(url, options)))(fetch);
@@ -177,7 +178,8 @@ class Pointer:
         await self.page.clock.run_for(1000)
         await expect(button).to_be_enabled()
         await self.page.clock.pause_at(await self.page.evaluate("Date.now() / 1000") + 5)
-        point, before = await button.evaluate(CENTRE), await self.page.evaluate("posts")
+        point = await self.page.evaluate(CENTRE, await button.get_attribute("id"))
+        before = await self.page.evaluate("posts")
         await after(point)
         await self.page.clock.run_for(gap_ms)
         assert await self.page.evaluate("([x, y]) => !!document.elementFromPoint(x, y).closest('button')", point)
