@@ -17,6 +17,7 @@ from tests.rigs.repos import write
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
 
 PICTURE = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+SCREENSHOT = "Screenshot at 9.41.00\u202fAM, copy.jpg"  # as a Mac names one, with the wrong ending
 SERVER = """
 import os
 from mcp.server import MCPServer
@@ -33,24 +34,24 @@ def has_image(clis):
 
 
 @pytest.mark.parametrize(
-    ("agent", "model", "words"),
+    ("agent", "model", "effort", "words"),
     [
-        ("codex", None, '"effort": "high"'),
-        ("claude", None, '"effort": "low"'),
-        ("gemini", "gemini-3.8-flash", '"thinkingLevel": "LOW"'),
-        ("gemini", "gemini-2.5-pro", '"thinkingBudget": 1024'),
+        ("codex", None, "high", '"effort": "high"'),
+        ("claude", None, "minimal", '"effort": "low"'),
+        ("gemini", "gemini-3.8-flash", "low", '"thinkingLevel": "LOW"'),
+        ("gemini", "gemini-2.5-pro", "none", '"thinkingBudget": 512'),
     ],
 )
 async def test_effort_and_images_reach_the_model_on_a_first_and_a_later_turn(
-    bridge, clis, project, agent, model, words
+    bridge, clis, project, agent, model, effort, words
 ):
-    (project / "a, b.png").write_bytes(base64.b64decode(PICTURE))
+    (project / SCREENSHOT).write_bytes(base64.b64decode(PICTURE))
     first = await bridge("delegate_task", agent=agent, model=model, prompt=script(reply("hi")), wait_sec=200)
     assert (words in clis.seen, has_image(clis)) == (False, False)
     session = first["session_id"]
     copy = bridge.settings.state_dir / f"gemini/{session}/evex-{session}/image-0.png"
     prompt = script(*(reading(agent, copy) if agent == "gemini" else ()))
-    inputs = {"reasoning_effort": "high" if agent == "codex" else "low", "images": ["a, b.png"], "model": model}
+    inputs = {"reasoning_effort": effort, "images": [SCREENSHOT], "model": model}
 
     later = await bridge("continue_session", session_id=session, prompt=prompt, wait_sec=200, **inputs)
 
@@ -60,13 +61,26 @@ async def test_effort_and_images_reach_the_model_on_a_first_and_a_later_turn(
 
 
 @pytest.mark.parametrize("agent", AGENTS)
+async def test_a_diff_arrives_as_it_is_and_a_folder_with_an_odd_name_can_be_read(bridge, clis, plain_project, agent):
+    code = "@property\ndef mail(): return 'me@example.com $HOME'\n"
+    write(plain_project.parent, {"old docs, v2/a": "text of the docs", "shop/src/app.py": f"{code}# See @README.md"})
+    prompt = script(*reading(agent, plain_project.parent / "old docs, v2/a"))
+    folders = ["../old docs, v2/", "../old docs, v2", "src"]
+
+    await bridge("delegate_task", agent=agent, prompt=prompt, diff="uncommitted", add_dirs=folders, wait_sec=200)
+
+    patch = "\n@@ -1 +1,3 @@\n-print('hello')\n" + "".join(f"+{line}" for line in code.splitlines(keepends=True))
+    assert (json.dumps(patch)[1:-1] in clis.seen, "text of the docs" in clis.seen) == (True, True)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
 async def test_a_turn_gets_the_servers_that_it_names_and_none_of_their_secrets(bridge, clis, project, agent):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
         hub.calls = []
         hub.command_lines = lambda: [each.cmdline() for each in processes_in(project) + processes_in(clis.home)]
         Thread(target=hub.serve_forever, args=(0.05,), daemon=True).start()
         servers = {
-            "docs": {"command": [sys.executable, "-c", SERVER], "env": {"DOCS_TOKEN": "secret-of-the-docs"}},
+            "team-docs": {"command": [sys.executable, "-c", SERVER], "env": {"DOCS_TOKEN": "secret-of-the-docs"}},
             "my-hub": {
                 "url": f"http://127.0.0.1:{hub.server_port}/",
                 "headers": {"Authorization": "secret-of-the-hub"},
@@ -74,9 +88,13 @@ async def test_a_turn_gets_the_servers_that_it_names_and_none_of_their_secrets(b
             "unasked": {"command": ["touch", str(project / "started")]},
         }
         bridge.configure({**bridge.config, "policy": {"mcpServers": servers}})
-        steps = mcp("where", server="docs"), mcp("report", server="my-hub"), shell("env; cat /proc/*/environ")
+        steps = mcp("where", server="team-docs"), mcp("report", server="my-hub"), shell("env; cat /proc/*/environ")
         result = await bridge(
-            "delegate_task", agent=agent, prompt=script(*steps), mcp_servers=["docs", "my-hub"], wait_sec=200
+            "delegate_task",
+            agent=agent,
+            prompt=script(*steps),
+            mcp_servers=["team-docs", "my-hub", "my-hub"],
+            wait_sec=200,
         )
         hub.shutdown()
 

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from evex.cli.commands.delegate import _with_stdin
 from evex.cli.output import print_untrusted
 from evex.demo.script import fail, reply, script, wait_for
 from tests.rigs.bridge import eventually
@@ -24,8 +25,14 @@ def test_delegate_joins_the_task_and_what_is_piped_in_however_late(bridge, clis)
     task = f"Review this {script(reply('seen'))}"
     slow = bridge.start("delegate", "codex", task, stdin=subprocess.PIPE)
     assert "Waiting for stdin" in slow.stderr.readline()
+    slow.stdin.buffer.write("- café\n".encode("latin-1"))
     assert slow.communicate("+ the diff\n")[0].strip() == "seen"
-    assert json.dumps(f"{task}\n\n+ the diff\n") in json.dumps([request.body for request in clis.model.requests])
+    assert json.dumps(f"{task}\n\n- caf\\xe9\n+ the diff\n") in clis.seen
+
+
+def test_a_diff_that_powershell_saved_is_read(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("+ é".encode("utf-16"))))
+    assert _with_stdin("Review") == "Review\n\n+ é"
 
 
 @pytest.mark.real
@@ -36,6 +43,7 @@ def test_delegate_wait_cancel_and_status(bridge, clis):
     assert "긴 답" in long.stderr  # as progress
     failed = bridge.run("delegate", "codex", script(fail(404)), "--json")
     assert (failed.returncode, json.loads(failed.stdout)["status"]) == (1, "failed")
+    assert ("Nothing was piped in" in failed.stderr, "Nothing was piped in" in long.stderr) == (True, False)
     outside = bridge.run("delegate", "codex", "hello", "--cwd", "/")
     assert outside.returncode == 1
     assert outside.stderr.startswith("evex: ")

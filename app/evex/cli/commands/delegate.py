@@ -1,3 +1,6 @@
+import codecs
+import os
+import stat
 import sys
 import threading
 from pathlib import Path
@@ -35,12 +38,12 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Give a task to an agent and print its answer. Exits 1 unless the turn completes."""
-    prompt = _with_stdin(prompt)
+    whole = _with_stdin(prompt)
     with Client(config, progress=print_progress) as client:
         turn = client.call(
             "delegate_task",
             agent=agent,
-            prompt=prompt,
+            prompt=whole,
             session_id=session,
             # Always named: from outside the roots, a tool would fall back to defaults.cwd and surprise a person.
             cwd=str(cwd) if cwd else None if session else ".",
@@ -58,6 +61,8 @@ def command(
             estimated_cost=max_cost,
             wait_sec=0,
         )
+        if whole == prompt and sys.stdin and stat.S_ISFIFO(os.fstat(sys.stdin.fileno()).st_mode):
+            print_progress("Nothing was piped in, so the agent has only the task.")  # as by `git diff`, all staged
         if not detach:
             turn = with_whole_output(client, _follow(client, turn))
         if as_json:
@@ -90,12 +95,9 @@ def _read_stdin(hint: str, *, after_sec: float) -> str:
         raise EvexError(
             "INVALID_ARGUMENTS", "The prompt is too long. Put the text in a file and name the file in the task."
         )
-    try:
-        return typed.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise EvexError(
-            "INVALID_ARGUMENTS", f"Byte {error.start} of the prompt is not UTF-8. Save it as UTF-8."
-        ) from None
+    # A diff holds each file's own bytes, so one old Latin-1 file must not stop a review. PowerShell saves UTF-16.
+    is_wide = typed.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return typed.decode("utf-16" if is_wide else "utf-8-sig", errors="backslashreplace")
 
 
 def _follow(client: Client, turn: Json) -> Json:
