@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -17,11 +16,6 @@ from tests.rigs.repos import write as write_files
 
 pytestmark = pytest.mark.real
 
-# The trials are six real turns, and have tests of their own.
-WITHOUT_TRIALS = (
-    "import evex.cli.commands.setup as setup, evex.cli; setup._try_sandboxes = lambda _: []; evex.cli.main()"
-)
-
 
 @pytest.fixture
 def registered(bridge, clis):
@@ -30,8 +24,7 @@ def registered(bridge, clis):
         name: {key: agent[key] for key in agent.keys() - {"bin", "enabled"}} for name, agent in clis.agents.items()
     }
     bridge.config.write_text(json.dumps({"agents": agents}))
-    argv = [sys.executable, "-c", WITHOUT_TRIALS, "setup", "--root", bridge.project, "--enable", "gemini", "--apply"]
-    subprocess.run(argv, env=bridge.env, cwd=bridge.project, check=True)
+    bridge.set_up("--root", bridge.project, "--enable", "gemini")
     return bridge
 
 

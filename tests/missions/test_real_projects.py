@@ -27,7 +27,7 @@ def user(bridge, clis, managers):
     """The bridge of a user who has run `evex setup`, with the agents pointed at the scripted model."""
     bridge.config.unlink()
     bridge.env |= managers.env | {"PATH": f"{CLI_BIN}:{PATH}", "SHELL": "/bin/bash"}
-    assert bridge.run("setup", "--root", bridge.project, "--host", "claude", "--apply").returncode == 0
+    bridge.set_up("--root", bridge.project, "--host", "claude")
     bridge.env |= {f"EVEX_AGENTS__{n.upper()}__PROVIDER": json.dumps(a["provider"]) for n, a in clis.agents.items()}
     return bridge
 

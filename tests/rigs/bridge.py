@@ -7,6 +7,7 @@ import select
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from itertools import count
@@ -167,6 +168,12 @@ class Bridge:
         stdout, stderr = process.communicate(stdin, timeout=180)
         assert_no_secret(stderr if arguments[0] == "mint" else stdout + stderr, "a command's output")
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+    def set_up(self, *arguments):
+        """Run `evex setup` without its trials, which are several real turns and have tests of their own."""
+        program = "import evex.cli.commands.setup as s, evex.cli; s._try_sandboxes = lambda _: []; evex.cli.main()"
+        argv = [sys.executable, "-c", program, "setup", *arguments, "--apply"]
+        subprocess.run(argv, env=self.env, cwd=self.project, check=True)
 
     def daemon(self, state=None):
         """The process that holds the lock, if any does."""
