@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +21,8 @@ from evex.agents.place import Place
 from evex.agents.variables import claude_folder
 from evex.core.errors import describe_faults
 from evex.core.model import Json
-from evex.system.git import read_control_file
+from evex.system.files import real
+from evex.system.git import git_dirs, read_control_file
 
 _PROVIDER_VARIABLE = re.compile(
     r"(ANTHROPIC|AWS|AZURE|VERTEX_REGION|CLAUDE_CODE_(CLIENT|OAUTH|API_KEY_HELPER))_\w+"
@@ -86,8 +88,17 @@ class Preferences(_Part):
         return matcher(self.claude_md_excludes)(file)
 
 
-class _Settings(_Provider, Preferences):
+class _Variables(_Part):
     env: dict[str, str | bool] = {}
+
+
+class _State(_Variables):
+    """`.claude.json`, where its older versions also kept settings."""
+
+    oauth_account: object = None
+
+
+class _Settings(_Provider, Preferences, _Variables):
     permissions: _Permissions = Field(default_factory=_Permissions)
     sandbox: _Sandbox = Field(default_factory=_Sandbox)
 
@@ -112,20 +123,28 @@ class Restrictions:
 
 def users_provider(shell: Mapping[str, str]) -> tuple[dict[str, str], Json]:
     """The variables and the settings that choose it. Of the user's variables, their settings win."""
-    user = _read(_users_file())
-    saved = {name: value if isinstance(value, str) else json.dumps(value) for name, value in user.env.items()}
+    user, state = _read(_users_file()), _state()
+    env = state.env | user.env
+    saved = {name: value if isinstance(value, str) else json.dumps(value) for name, value in env.items()}
+    # On macOS a login is in the keychain, and the state notes it.
+    has_login = state.oauth_account or (claude_folder() / ".credentials.json").exists()
     helpers = user.model_dump(include=set(_Provider.model_fields), by_alias=True, exclude_none=True)
     both = {name: value for name, value in {**shell, **saved}.items() if _PROVIDER_VARIABLE.fullmatch(name) and value}
     has_key = helpers or saved.keys() & _KEYS or "CLAUDE_CODE_OAUTH_TOKEN" in both
 
     def is_meant(name: str) -> bool:
         if name in _KEYS:  # a stray one would replace a subscription, and be billed apart from it
-            is_gateways = any(map(_ELSEWHERE.fullmatch, both)) and not (has_key or _has_stored_login())
+            is_gateways = any(map(_ELSEWHERE.fullmatch, both)) and not (has_key or has_login)
             return is_gateways or bool(shell.get("ANTHROPIC_BASE_URL") and "ANTHROPIC_BASE_URL" not in saved)
         clouds = next((clouds for start, clouds in _CLOUDS.items() if name.startswith(start)), None)
         return not clouds or any(f"CLAUDE_CODE_USE_{cloud}" in both for cloud in clouds)
 
     return {name: value for name, value in both.items() if name in saved or is_meant(name)}, helpers
+
+
+def pinned_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """It applies those in `.claude.json` over the ones that it is started with, and only its settings outrank them."""
+    return {name: env.get(name, "") for name in _state().env if _PROVIDER_VARIABLE.fullmatch(name)}
 
 
 def preferences(place: Place) -> Preferences:
@@ -156,10 +175,11 @@ def absolute_pattern(path: Path) -> str:
     return f"/{escaped(path)}"
 
 
-def _has_stored_login() -> bool:
-    """On macOS it is in the keychain, and this file notes it."""
-    notes = (read_control_file(folder / ".claude.json", 2**26) or "" for folder in (claude_folder(), Path.home()))
-    return (claude_folder() / ".credentials.json").exists() or any('"oauthAccount"' in text for text in notes)
+def _state() -> _State:
+    file = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")
+    with suppress(ValidationError):  # the file is the CLI's own, and it says so if it is damaged
+        return _State.model_validate_json((read_control_file(real(file), 2**26) or "{}").removeprefix("\ufeff"))
+    return _State()
 
 
 def _users_file() -> Path:
@@ -169,6 +189,8 @@ def _users_file() -> Path:
 def _files(place: Place) -> Iterator[tuple[Path, Path]]:
     """Each with the folder that its paths start from: the user's, and the project's from its top down to `cwd`."""
     yield (user := _users_file()), user.parent
+    if (repository := git_dirs(place.checkout)).is_linked:  # all worktrees share those of the main one
+        yield repository.common.parent / ".claude/settings.local.json", place.top
     yield from place.find(".claude/settings.json", ".claude/settings.local.json")
 
 

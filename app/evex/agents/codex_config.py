@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from evex.agents.instructions import text_of, unreadable_config
 from evex.agents.patterns import escaped, matcher
 from evex.agents.place import Place
+from evex.agents.saved_variables import saved_for_codex
 from evex.agents.variables import codex_folder
 from evex.core.errors import EvexError, describe_faults
 from evex.core.model import Json
@@ -70,6 +71,7 @@ class UserConfig(_Layer):
     cli_auth_credentials_store: str | None = None
     openai_base_url: str | None = None
     chatgpt_base_url: str | None = None
+    profile: str | None = None
     model_provider: str = "openai"
     model_providers: dict[str, _Provider] = Field(default_factory=dict)
     projects: dict[str, dict[str, object]] = {}
@@ -81,18 +83,19 @@ class UserConfig(_Layer):
     def provider(self, key: str | None) -> tuple[Json, dict[str, str]]:
         """The config that chooses it, and the variables that keep its secrets off the command line."""
         config, name = self.model_dump(include=_OF_THE_LOGIN, exclude_none=True), self.model_provider
-        if name in _NEED_NO_TABLE:
-            return {**config, "model_provider": name}, {}
+        if self.profile:  # it may name another provider, and Codex itself refuses to start
+            raise unreadable_config(codex_folder() / "config.toml", "Codex no longer takes `profile`")
+        if name in _NEED_NO_TABLE:  # if the user names none, the machine's config may
+            return config | self.model_dump(include={"model_provider"}, exclude_unset=True), {}
         provider = self.model_providers.get(name)
         if not (provider and provider.base_url):
             raise _unusable(f"its provider {name!r} has no base_url", "baseUrl")
-        key = key or (os.environ.get(provider.env_key) if provider.env_key else provider.experimental_bearer_token)
+        env = {**os.environ, **saved_for_codex()}
+        key = key or (env.get(provider.env_key) if provider.env_key else provider.experimental_bearer_token)
         if provider.env_key and not key:
             raise _unusable(f"its provider {name!r} needs {provider.env_key}, which EVEX was not given", "apiKeyFile")
         headers = provider.http_headers | {
-            header: os.environ[variable]
-            for header, variable in provider.env_http_headers.items()
-            if variable in os.environ
+            header: env[variable] for header, variable in provider.env_http_headers.items() if variable in env
         }
         carriers = {header: _carrier(number, header) for number, header in enumerate(headers)}
         table = {**(provider.model_extra or {}), "base_url": provider.base_url, "env_http_headers": carriers}

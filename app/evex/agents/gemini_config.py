@@ -11,13 +11,15 @@ from pydantic.alias_generators import to_camel
 
 from evex.agents.instructions import text_of, unreadable_config
 from evex.agents.place import Place
+from evex.agents.survey import survey
 from evex.agents.variables import gemini_folder
 from evex.core.errors import describe_faults
 from evex.core.model import Json
-from evex.system.files import real, temporary_folder
-from evex.system.git import Git, fields, git_dirs
+from evex.system.files import is_inside, outermost, real, temporary_folder
+from evex.system.git import Git, fields, git_dirs, lines
 
 _PAGE = re.compile(r"[\w .-]+\.md", re.IGNORECASE)  # a project must not have its `.env` loaded as instructions
+_EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 # Its settings also take these for its tools.
 _CLASS_NAMES = {
     "read_file": "ReadFileTool",
@@ -67,6 +69,8 @@ class GeminiSettings(_Part):
     tools: _Tools = Field(default_factory=_Tools)
     model: _Named | str = Field(default_factory=_Named)
     telemetry: _Switch = Field(default_factory=_Switch)
+    policy_paths: list[str] = []
+    admin_policy_paths: list[str] = []
 
     @property
     def model_name(self) -> str | None:
@@ -96,8 +100,10 @@ def all_settings(place: Place) -> list[GeminiSettings]:
 def deny_rules(place: Place) -> list[Json]:
     """Of the user's and the project's policies, whose rules ours would outrank. Blocks."""
     rules = []
-    for folder in (gemini_folder() / "policies", *(folder for folder, _ in place.find(".gemini/policies"))):
-        for file in sorted(folder.glob("*.toml")):
+    named = (name for each in all_settings(place) for name in (*each.policy_paths, *each.admin_policy_paths))
+    paths = [gemini_folder() / "policies", *(folder for folder, _ in place.find(".gemini/policies"))]
+    for path in dict.fromkeys([*paths, *(place.cwd / os.path.expanduser(os.path.expandvars(name)) for name in named)]):
+        for file in [path] if path.suffix == ".toml" else sorted(path.glob("*.toml")):
             try:
                 rules += [_narrowed(rule) for rule in tomllib.loads(text_of(file)).get("rule", []) if _denies(rule)]
             except (ValueError, AttributeError, TypeError) as error:
@@ -118,25 +124,40 @@ async def ignored_paths(place: Place) -> list[Path]:
     if user.context.file_filtering.respect_git_ignore and await asyncio.to_thread((place.top / ".git").exists):
         own = await asyncio.to_thread(lambda: list(git_dirs(place.top).common.glob("info/exclude")))
         lists.append((place.top, [*(f"--exclude-from={file}" for file in own), "--exclude-per-directory=.gitignore"]))
-    found = []
+    checkouts = (await asyncio.to_thread(survey, place.cwd)).checkouts
+    found = [path for folder, options in lists for path in await _ignored_in(folder, options, checkouts)]
+    return outermost({path for path in found if place.cwd in path.parents})
+
+
+async def _ignored_in(folder: Path, options: list[str], checkouts: list[Path]) -> list[Path]:
+    """As Gemini judges them: in any case of letters, and in nested repositories too."""
     async with temporary_folder() as empty:  # with no index, tracked files are judged too
         await asyncio.to_thread((empty / "HEAD").write_text, "ref: refs/heads/none\n")
         await asyncio.to_thread((empty / "objects").mkdir)
-        for folder, options in lists:
-            listed = await Git(common_dir=empty, work_tree=folder)("ls-files", "-z", "-oi", "--directory", *options)
-            found += [folder / name for name in fields(listed)]
-    return [path for path in found if path.is_relative_to(place.cwd) and path != place.cwd]
+        git = Git(common_dir=empty, work_tree=folder, options={"core.ignoreCase": "true"})
+
+        async def listed() -> list[Path]:
+            return [folder / name for name in fields(await git("ls-files", "-z", "-oi", "--directory", *options))]
+
+        found = await listed()
+        if nested := [top for top in checkouts if folder in top.parents and not is_inside(top, found)]:
+            # Git enters another repository only if its index has a file there.
+            entries = (f"100644 {_EMPTY_BLOB}\t{top.relative_to(folder).as_posix()}/.evex-none" for top in nested)
+            await git("update-index", "-z", "--index-info", stdin=lines(entries, "\0"))
+            found += await listed()
+    return found
 
 
 def _denies(rule: Json) -> bool:
     is_ours = "mcpName" in rule or str(rule.get("toolName")).startswith("mcp_")
     is_catch_all = rule.get("toolName", "*") == "*" and "argsPattern" not in rule  # it relies on rules that allow
-    return rule.get("decision") in ("deny", "ask_user") and not (is_ours or is_catch_all or "modes" in rule)
+    return rule.get("decision") in ("deny", "ask_user") and not (is_ours or is_catch_all)
 
 
 def _narrowed(rule: Json) -> Json:
     """Gemini drops a whole file for one rule that it cannot read, so these go in another file than ours."""
-    kept: Json = {key: rule[key] for key in ("toolName", "argsPattern", "commandPrefix", "commandRegex") if key in rule}
+    keys = ("toolName", "argsPattern", "commandPrefix", "commandRegex", "modes")
+    kept: Json = {key: rule[key] for key in keys if key in rule}
     return {"toolName": "*", **kept, "decision": "deny", "priority": 970}
 
 

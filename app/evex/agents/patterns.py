@@ -17,8 +17,9 @@ def is_pattern(path: Path | str) -> bool:
 
 
 def matcher(patterns: Iterable[str], base: Path = Path("/")) -> Callable[[Path], bool]:
+    """In any case of letters, as Claude Code and Gemini CLI take theirs."""
     spec = GitIgnoreSpec([])
     for pattern in patterns:
         with suppress(ValueError, re.error):  # git passes over such a line too
-            spec += GitIgnoreSpec.from_lines([pattern])
-    return lambda path: path.is_relative_to(base) and spec.match_file(path.relative_to(base))
+            spec += GitIgnoreSpec.from_lines([pattern.lower()])
+    return lambda path: path.is_relative_to(base) and spec.match_file(path.relative_to(base).as_posix().lower())
