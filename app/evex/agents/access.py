@@ -27,7 +27,18 @@ _LOGINS = (
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker/config.json", ".password-store", ".vault-token"),
     *(".config/gh", ".config/glab-cli", ".config/gcloud", ".config/git/credentials", ".git-credentials", ".netrc"),
     *(".npmrc", ".pypirc", ".cargo/credentials.toml", ".m2/settings.xml", ".local/share/keyrings", "Library/Keychains"),
+    *(".cargo/credentials", ".gem/credentials", ".gradle/gradle.properties", ".yarnrc.yml", ".cache/huggingface/token"),
+    *(".pgpass", ".my.cnf", ".oci", ".terraform.d/credentials.tfrc.json", ".local/share/opencode/auth.json"),
+    *(".config/hub", ".config/op", ".config/rclone", ".config/sops", ".config/github-copilot"),
 )
+_MOVED_LOGINS = (
+    *("GH_CONFIG_DIR", "GNUPGHOME", "AWS_SHARED_CREDENTIALS_FILE", "AZURE_CONFIG_DIR", "CLOUDSDK_CONFIG", "NETRC"),
+    *("KUBECONFIG", "GOOGLE_APPLICATION_CREDENTIALS", "PASSWORD_STORE_DIR", "NPM_CONFIG_USERCONFIG"),
+)
+# A CLI's config may hold a gateway's key, or an MCP server's, and so may the copies of it.
+_CODEX_SECRETS = ("auth.json*", ".credentials.json", "*config.toml*", ".env")
+_CLAUDE_SECRETS = (".credentials.json*", "settings.json*", ".claude.json*", "backups")
+_GEMINI_SECRETS = ("oauth_creds.json", "*-oauth-tokens.json", "gemini-credentials.json", "settings.json*", ".env")
 
 
 @dataclass(frozen=True)
@@ -66,7 +77,18 @@ def access_of(
 
 
 def logins() -> set[Path]:
-    return _existing(Path.home() / name for name in _LOGINS)
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    paths = [Path.home() / name for name in _LOGINS]
+    paths += [config / name.removeprefix(".config/") for name in _LOGINS if name.startswith(".config/")]
+    moved = (path for name in _MOVED_LOGINS for path in os.environ.get(name, "").split(os.pathsep))
+    return _existing([*paths, *map(Path, filter(os.path.isabs, moved))])
+
+
+def agents_folders() -> dict[Path, tuple[str, ...]]:
+    """Each CLI's, with the secrets in it. Beside the one in use, the usual one may hold another account's."""
+    usual = {".codex": _CODEX_SECRETS, ".claude": _CLAUDE_SECRETS, ".gemini": _GEMINI_SECRETS}
+    in_use = {codex_folder(): _CODEX_SECRETS, claude_folder(): _CLAUDE_SECRETS, gemini_folder(): _GEMINI_SECRETS}
+    return {Path.home() / name: secrets for name, secrets in usual.items()} | in_use
 
 
 def secret_paths(settings: Settings) -> list[Path]:
@@ -80,12 +102,8 @@ def secret_paths(settings: Settings) -> list[Path]:
         settings.server.socket and settings.server.socket.with_name(settings.server.socket.name + ".key"),
         *(agent.provider.api_key_file for agent in agents),
         settings.agents.manus.credential_file,
-        # A CLI's config may hold a gateway's key, or an MCP server's.
-        *(codex_folder() / name for name in ("auth.json", ".credentials.json", "config.toml", ".env")),
-        *(claude_folder() / name for name in (".credentials.json", "settings.json", ".claude.json")),
-        Path.home() / ".claude.json",
-        *(gemini_folder() / name for name in ("oauth_creds.json", "mcp-oauth-tokens.json", "settings.json", ".env")),
-        gemini_folder() / "gemini-credentials.json",
+        *(path for folder, names in agents_folders().items() for name in names for path in folder.glob(name)),
+        *Path.home().glob(".claude.json*"),
     ]
     return outermost(_existing(filter(None, candidates)))
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from evex.agents.access import agents_folders
 from evex.agents.place import Place
 from evex.agents.survey import Survey, survey
 from evex.core.errors import EvexError
@@ -59,14 +60,19 @@ class Guard(BaseModel):
 def refuse_writing_in_config(place: Place) -> None:
     names = [place.cwd.name, *place.cwd.relative_to(place.top).parts]
     if ".git" in names or any(map(is_agent_config, names)):
-        raise EvexError(
-            "CWD_DENIED", f"What an agent writes in {place.cwd} would run outside its sandbox. Pass the project as cwd."
-        )
+        raise _runs_outside(place.cwd)
+
+
+def _runs_outside(cwd: Path) -> EvexError:
+    why = f"What an agent writes in {cwd} would run outside its sandbox. Pass the project as cwd."
+    return EvexError("CWD_DENIED", why)
 
 
 async def guard(place: Place) -> Guard:
     cwd, found = place.cwd, await asyncio.to_thread(survey, place.cwd)
-    tops = [*dict.fromkeys([place.top, *found.checkouts])]
+    # A repository around this one may keep its hooks here, as in a submodule.
+    around = await asyncio.to_thread(lambda: [top for top in place.top.parents if os.path.exists(top / ".git")])
+    tops = [*dict.fromkeys([place.top, *around, *found.checkouts])]
     if len(tops) + len(found.configs) > _MAX_PROTECTED:
         raise EvexError(
             "SANDBOX_UNAVAILABLE",
@@ -75,12 +81,16 @@ async def guard(place: Place) -> Guard:
     configs = await asyncio.gather(*(_config_of(place.checkout if top == place.top else top) for top in tops))
 
     def describe() -> Guard:
+        run_by_git = [path for top, config in zip(tops, configs, strict=True) for path in _run_by_git(top, config)]
+        if is_inside(cwd, map(real, run_by_git)):
+            raise _runs_outside(cwd)
         known = sorted(_git_dirs_in(cwd, found))
         own = cwd if cwd in found.bare else cwd / ".git"  # a CLI may let its agent commit there
         wanted = [*found.configs, *found.bare, *(top / ".git" for top in found.checkouts), *known]
         if own.is_dir():
             wanted = [path for path in wanted if path != own] + [own / name for name in _IN_A_GIT_DIR]
-        wanted += (path for top, config in zip(tops, configs, strict=True) for path in _run_by_git(top, config))
+        wanted += run_by_git
+        wanted += (path for path in (*_users_git_files(), *agents_folders()) if path.exists())  # as links to dotfiles
         targets = {path: real(path) for path in _with_link_targets(wanted)}
         inside = {path for path in targets.values() if cwd in path.parents}
         present = {path for path in inside if path.exists()}
@@ -160,7 +170,14 @@ def _run_by_git(top: Path, config: Config) -> Iterator[Path]:
         hooks = top / os.path.expanduser(name)
         yield hooks.parent if hooks.name == "_" else hooks  # husky's own hooks run those in the folder above
     included = (name for key, names in config.items() if re.fullmatch(r"include(if\..+)?\.path", key) for name in names)
-    yield from (git_dirs(top).common / os.path.expanduser(name) for name in included)
+    for name in map(os.path.expanduser, included):
+        yield git_dirs(top).common / name
+        yield from (path for file in _users_git_files() if (path := file.parent / name).exists())
+
+
+def _users_git_files() -> list[Path]:
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    return [Path(os.environ.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"), config / "git/config"]
 
 
 def _with_link_targets(paths: Iterable[Path]) -> Iterator[Path]:

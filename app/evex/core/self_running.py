@@ -9,11 +9,14 @@ _FILES = (
     *(".envrc", "mise.toml", ".mise.toml", "mise.local.toml", ".exrc", ".nvim.lua", ".dir-locals.el"),
     *(".pre-commit-config.yaml", "lefthook.yml", "lefthook.yaml", ".lefthook.yml", ".devcontainer.json"),
     *(".gitlab-ci.yml", ".travis.yml", "azure-pipelines.yml", "bitbucket-pipelines.yml", "Jenkinsfile"),
+    *(".envrc.local", ".mise.local.toml", "mise/config.toml", ".mise/config.toml", ".idea/watcherTasks.xml"),
+    *("lefthook-local.yml", ".lefthook.yaml", "lefthook.toml", ".drone.yml", ".woodpecker.yml", "cloudbuild.yaml"),
     *(".cursor/mcp.json", ".cursor/hooks.json", "opencode.json", "opencode.jsonc"),
 )
 _FOLDERS = (
     *(".vscode", ".zed", ".run", ".idea/runConfigurations", ".devcontainer", ".husky", ".githooks"),
     *(".github/workflows", ".github/actions", ".github/hooks", ".circleci", ".buildkite", ".forgejo/workflows"),
+    *(".gitea/workflows", ".gitlab/ci", ".woodpecker", ".lefthook"),
     *(".opencode", ".qwen", ".cline", ".agents/plugins"),
 )
 # A quick first test of a file outside those folders, in lower case.

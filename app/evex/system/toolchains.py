@@ -91,6 +91,7 @@ def readable(search_path: str, programs: Iterable[str]) -> list[Path]:
     prefixes += [base for prefix in prefixes if (base := _base_of_virtualenv(prefix))]
     folders += [prefix / name for prefix in prefixes for name in ("bin", *_BESIDE_BIN)]
     folders += [prefix for prefix in prefixes if (prefix / "go.env").exists() or (prefix / "conda-meta").exists()]
+    folders = [path for folder in folders for path in _without_a_project(folder)]
     folders += [*map(_manager, _MANAGERS), *(home / name for name in _MORE_TOOLCHAINS)]
     return [folder for folder in folders if not home.is_relative_to(folder)]
 
@@ -99,6 +100,13 @@ def identity(search_path: str, programs: Iterable[str]) -> list[str]:
     """Changes when one of these programs does."""
     found = filter(None, (shutil.which(program, path=search_path) for program in programs))
     return [f"{os.path.realpath(program)} {os.stat(program).st_size}" for program in found]
+
+
+def _without_a_project(folder: Path) -> list[Path]:
+    """A checkout is put on the PATH for its scripts, and may hold a `.env` too."""
+    if not os.path.exists(folder / ".git"):
+        return [folder]
+    return [file for file in folder.glob("[!.]*") if file.is_file() and os.access(file, os.X_OK)]
 
 
 def _manager(variable: str) -> Path:
