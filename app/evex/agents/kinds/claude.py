@@ -9,7 +9,14 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from evex.agents.claude_config import Restrictions, absolute_pattern, preferences, restrictions, users_provider
+from evex.agents.claude_config import (
+    Restrictions,
+    absolute_pattern,
+    pinned_variables,
+    preferences,
+    restrictions,
+    users_provider,
+)
 from evex.agents.claude_instructions import instructions, users_skills
 from evex.agents.cli import Cli
 from evex.agents.inputs import read_image
@@ -112,6 +119,7 @@ class Claude(Cli):
         more = _folders_for_tools(job, launch, skills)
         # Not on the command line, since a key helper may spell out its key.
         settings = _users_provider(agent, {})[1] | self._restricting(job, launch, kept, more)
+        settings["env"] = pinned_variables(launch.env)
         settings |= {"model": chosen.model} if chosen.model and not agent.provider.base_url else {}
         settings |= {"effortLevel": chosen.effort_level} if chosen.effort_level in _EFFORTS else {}
         (launch.private / "settings.json").write_text(json.dumps(settings))

@@ -3,18 +3,19 @@
 import asyncio
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from evex.agents.cli import Cli
 from evex.agents.codex_config import CodexConfig, UserConfig, read_config
-from evex.agents.codex_rules import home_with, narrowing_rules
+from evex.agents.codex_rules import home_with, narrowing_rules, would_use_a_proxy
 from evex.agents.inputs import copy_image
 from evex.agents.instructions import of_the_project, refuse_links_out, sections
 from evex.agents.launch import MCP_TOKEN_VARIABLE, Launch, Program, allowed_hosts
 from evex.agents.patterns import is_pattern
 from evex.agents.place import Place
 from evex.agents.reader import Reader
+from evex.agents.saved_variables import saved_for_codex
 from evex.agents.servers import TIMEOUT_SEC, ToolServer, servers_of
 from evex.agents.traces import make_empty_folders
 from evex.agents.variables import NETWORK_VARIABLES, codex_folder
@@ -22,6 +23,7 @@ from evex.core.backend import Auth, Job
 from evex.core.errors import EvexError
 from evex.core.model import Json
 from evex.core.sandbox import Sandbox
+from evex.settings.local import CliAgent
 from evex.system.files import is_inside
 
 _DISABLED_FEATURES = ("hooks", "apps", "plugins", "unbounded_connection_retries")
@@ -69,6 +71,7 @@ class Codex(Cli):
             "analytics.enabled": False,
             "shell_environment_policy.exclude": sorted(
                 {self.key_variable, MCP_TOKEN_VARIABLE, *launch.secret_variables, *variables}
+                | saved_for_codex().keys() - NETWORK_VARIABLES
             ),
             **_permissions(job, launch, own),
             **{f"mcp_servers.{name}": _server(server) for name, server in servers.items()},
@@ -76,7 +79,7 @@ class Codex(Cli):
         if job.reasoning_effort:
             config["model_reasoning_effort"] = job.reasoning_effort
         return [
-            *("exec", "--json", "--skip-git-repo-check", "--ignore-user-config", *_rules(own, launch)),
+            *("exec", "--json", "--skip-git-repo-check", "--ignore-user-config", *_rules(own, job, launch)),
             f"--cd={job.cwd}",
             *(f"--disable={feature}" for feature in _DISABLED_FEATURES),
             *(f"--config={key}={_toml(value)}" for key, value in config.items()),
@@ -85,6 +88,9 @@ class Codex(Cli):
             *(f"--image={copy_image(image, launch.scratch / str(number))}" for number, image in enumerate(job.images)),
             "-",
         ]
+
+    def provider_variables(self, agent: CliAgent, users: Mapping[str, str]) -> dict[str, str]:
+        return saved_for_codex()
 
     def own_files(self, place: Place) -> list[Path]:
         folders = (codex_folder() / "skills", Path.home() / ".agents/skills")
@@ -128,13 +134,14 @@ def _instructed(own: CodexConfig, job: Job, launch: Launch) -> Json:
     return config
 
 
-def _rules(own: CodexConfig, launch: Launch) -> list[str]:
-    if not (rules := narrowing_rules(launch.place)):
+def _rules(own: CodexConfig, job: Job, launch: Launch) -> list[str]:
+    if not ((rules := narrowing_rules(launch.place)) or would_use_a_proxy(job)):
         return ["--ignore-rules"]
     if own.user.cli_auth_credentials_store in ("keyring", "auto") and not (codex_folder() / "auth.json").exists():
+        what = "the rules that forbid commands" if rules else "EVEX's address in the NO_PROXY of its .env"
         raise EvexError(
             "SANDBOX_UNAVAILABLE",
-            "codex cannot keep the rules that forbid commands while its login is in the keyring. "
+            f"codex cannot keep {what} while its login is in the keyring. "
             'Have the user set cli_auth_credentials_store to "file" and log in again, or use another agent.',
         )
     launch.env["CODEX_HOME"] = str(home_with(rules))

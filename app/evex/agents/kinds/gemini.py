@@ -26,6 +26,7 @@ from evex.agents.inputs import copy_image
 from evex.agents.instructions import of_the_project, refuse_links_out, sections, skill_list
 from evex.agents.launch import Launch, Program
 from evex.agents.reader import Reader
+from evex.agents.saved_variables import exempt_for_gemini
 from evex.agents.servers import ToolServer, servers_of
 from evex.agents.survey import survey
 from evex.agents.variables import gemini_folder
@@ -43,7 +44,10 @@ _PROVIDER_VARIABLES = (
     *("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL", "CODE_ASSIST_ENDPOINT", "GOOGLE_GENAI_API_VERSION"),
     *("GEMINI_CLI_CUSTOM_HEADERS", "GEMINI_API_KEY_AUTH_MECHANISM", "GEMINI_MODEL"),
 )
-_OF_ANY_PROVIDER = (*_KEY_VARIABLES, "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION", "GOOGLE_GENAI_USE_VERTEXAI")
+_OF_ANY_PROVIDER = (
+    *(*_KEY_VARIABLES, "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID", "GOOGLE_CLOUD_LOCATION"),
+    *("GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_GCA", "GOOGLE_CLOUD_ACCESS_TOKEN", "GEMINI_CLI_USE_COMPUTE_ADC"),
+)
 _MENTION = re.compile(r'(?<!\\)@(?=((?:"[^"\n\0]{0,300}"|\\ |[^\s\0]){1,300}))')
 _TELEMETRY = "telemetry.json"
 _THINKING_TOKENS = {"minimal": 512, "low": 1024, "medium": 8192}  # for the models that take no level
@@ -108,7 +112,8 @@ class Gemini(Cli):
     def provider_variables(self, agent: CliAgent, users: Mapping[str, str]) -> dict[str, str]:
         """Unlike the other CLIs, it uses a key from the environment only if the user has chosen no other login."""
         names = (*_OF_ANY_PROVIDER, *(() if agent.provider.base_url else _PROVIDER_VARIABLES))
-        return {name: users[name] for name in names if name in users}
+        exempt = {name: users.get(name, hosts) for name, hosts in exempt_for_gemini().items()}
+        return exempt | {name: users[name] for name in names if name in users}
 
     async def look_around(self, job: Job, launch: Launch) -> None:
         launch.ignored = await ignored_paths(launch.place)
