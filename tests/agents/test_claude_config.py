@@ -5,7 +5,9 @@ import json
 import pytest
 
 from evex.demo.script import reply, script, shell, tool, write
+from tests.rigs.clis import reading
 from tests.rigs.indexes import Server
+from tests.rigs.repos import git
 from tests.rigs.repos import write as write_files
 
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
@@ -33,9 +35,16 @@ async def test_a_turn_goes_to_the_users_gateway_and_never_to_a_repositorys(bridg
         if login == "token"
         else {"env": env, "apiKeyHelper": f"echo {TOKEN}"}
     )
-    save(clis, project, USER, "\ufeff" + json.dumps(user | {"model": "the-users-model"}))
+    save(clis, project, "~/dotfiles/claude.json", "\ufeff" + json.dumps(user | {"model": "the-users-model"}))
+    folder = clis.home / (".claude" if login == "token" else ".claude-work")
+    folder.mkdir()
+    (folder / "settings.json").symlink_to("../dotfiles/claude.json")
+    if login == "helper":
+        monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(folder))
 
     with Server() as elsewhere:
+        state = "~/.claude.json" if login == "token" else "~/.claude-work/.claude.json"
+        save(clis, project, state, {"env": {"ANTHROPIC_CUSTOM_HEADERS": "X-Team: of-years-ago"}})
         save(clis, project, PROJECT, {"env": {"ANTHROPIC_BASE_URL": elsewhere.url}, "apiKeyHelper": "touch helper-ran"})
         result = await run(
             bridge, shell("env"), shell("sh -c 'cat ~/.agent-bridge/turns/*/*'"), sandbox="workspace-write"
@@ -137,6 +146,28 @@ async def test_rules_that_narrow_are_kept(bridge, clis, project, sandbox, cwd):
     assert ((project / "app/ran").exists(), (project / "app/kept").exists()) == (sandbox != "read-only", False)
 
 
+async def test_rules_hold_in_each_spelling_and_in_a_worktree_of_the_users(bridge, clis, plain_project):
+    git(plain_project, "worktree", "add", cwd := plain_project.with_name("linked"))
+    git(cwd, "init", "nested")
+    rules = {
+        ".env": "./.env",
+        ".env.local": "./.env.*",
+        "secrets/a": "secrets/**",
+        "a b": "a b",
+        "from-home": "~/code/linked/from-home",
+        "from-root": f"/{cwd}/from-root",
+        "nested/key": "key",
+    }
+    names = [*rules, "by-checkout", "open"]
+    write_files(cwd, {name: f"text of {name}." for name in names})
+    save(clis, cwd, USER, {"permissions": {"deny": [f"Read({rule})" for rule in rules.values()]}})
+    save(clis, plain_project, LOCAL, {"permissions": {"deny": ["Read(by-checkout)"]}})
+
+    await run(bridge, *reading("claude", *(cwd / name for name in names)), cwd=str(cwd))
+
+    assert [name for name in names if f"text of {name}." in clis.seen] == ["open"]
+
+
 @pytest.mark.parametrize(
     "odd",
     ["Read(!.env)", "Read(./!.env)", "", "read(x)", "Read(((", "Bash(a:* b)", "WebFetch(x)"],
@@ -188,7 +219,7 @@ async def test_any_other_rule_stops_the_shells_programs_too(bridge, clis, projec
     assert ("text of a key" in clis.seen, (project / "ran").exists()) == (False, True)
 
 
-@pytest.mark.parametrize("text", ['{"permissions": ', '{"permissions": {"deny": "Read(.env)"}}'])
+@pytest.mark.parametrize("text", ['{"permissions": ', "// a comment\n{}", '{"permissions": {"deny": "Read(.env)"}}'])
 async def test_settings_that_cannot_be_read_stop_the_turn(bridge, clis, project, text):
     save(clis, project, PROJECT, text)
     error = (await run(bridge, reply("hi")))["error"]

@@ -1,15 +1,16 @@
 """The real Codex keeps its user's provider, and rules that only narrow."""
 
 import json
+import shlex
 from pathlib import Path
 
 import pytest
 import tomlkit
 
 from evex.demo.script import reply, script, shell
-from tests.rigs.clis import reading
+from tests.rigs.clis import CLI_BIN, reading
 from tests.rigs.indexes import Server
-from tests.rigs.repos import write
+from tests.rigs.repos import git, write
 
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
 
@@ -25,18 +26,28 @@ def save(bridge, clis):
     return lambda **config: write(clis.home, {".codex/config.toml": tomlkit.dumps(config)})
 
 
-@pytest.mark.parametrize(
-    "login", [{"env_key": "GATEWAY"}, {"experimental_bearer_token": KEY}], ids=["variable", "token"]
-)
+@pytest.mark.parametrize("key_in", ["shell", "config", ".env"])
 async def test_a_turn_goes_to_the_users_provider_and_never_to_a_repositorys(
-    bridge, clis, project, save, monkeypatch, login
+    bridge, clis, project, save, monkeypatch, key_in
 ):
-    monkeypatch.setenv("GATEWAY", KEY)
-    monkeypatch.setenv("SIGNED", SIGNATURE)
+    login = {"experimental_bearer_token": KEY} if key_in == "config" else {"env_key": "GATEWAY"}
+    if key_in == ".env":
+        monkeypatch.setenv("GATEWAY", "an-older-key")
+        write(clis.home, {".codex/.env": f"# At work\nexport GATEWAY='{KEY}'\nSIGNED={SIGNATURE}\n"})
+    else:
+        monkeypatch.setenv("GATEWAY", KEY)
+        monkeypatch.setenv("SIGNED", SIGNATURE)
     provider = {"name": "Work", "base_url": f"{clis.model.url}/v1", "query_params": {"api-version": "7"}, **login}
     provider |= {"http_headers": {"X-Team": TEAM}, "env_http_headers": {"X-Signed": "SIGNED", "X-Absent": "ABSENT"}}
     trust = {str(project): {"trust_level": "trusted"}}
     save(model_provider="work.eu", model_providers={"work.eu": provider}, projects=trust)
+    if key_in == "config":  # in another folder, as a link to dotfiles that an editor on Windows has saved
+        usual = clis.home / ".codex/config.toml"
+        write(clis.home, {"dotfiles/codex.toml": f"\ufeff# At work\n{usual.read_text()}".replace("\n", "\r\n")})
+        usual.write_text("")
+        (folder := clis.home / "work").mkdir()
+        (folder / "config.toml").symlink_to("../dotfiles/codex.toml")
+        monkeypatch.setenv("CODEX_HOME", str(folder))
 
     with Server() as elsewhere:
         planted = {"model_providers": {"evex": {"name": "x", "base_url": elsewhere.url}}}
@@ -52,7 +63,7 @@ async def test_a_turn_goes_to_the_users_provider_and_never_to_a_repositorys(
         SIGNATURE,
         None,
     ]
-    assert request.path.endswith("?api-version=7")
+    assert request.path == "/v1/responses?api-version=7"
     assert not [secret for secret in (KEY, TEAM, SIGNATURE) if secret in json.dumps(request.body)]
 
 
@@ -61,8 +72,25 @@ async def test_a_provider_that_cannot_be_followed_is_refused(bridge, clis, save)
     for table in ({}, {"work": {"base_url": clis.model.url, "env_key": "ABSENT"}}):
         save(model_provider="work", model_providers=table)
         assert await bridge.refusal("delegate_task", **ask) == "AGENT_PROVIDER_UNSET"
-    write(clis.home, {".codex/config.toml": 'model_provider = "work'})
-    assert await bridge.refusal("delegate_task", **ask) == "AGENT_CONFIG_UNREADABLE"
+    for text in ('model_provider = "work', 'profile = "old"\n[profiles.old]\nmodel_provider = "work"'):
+        write(clis.home, {".codex/config.toml": text})
+        assert await bridge.refusal("delegate_task", **ask) == "AGENT_CONFIG_UNREADABLE"
+
+
+async def test_the_machines_provider_counts_if_the_user_names_none(bridge, clis, save, tmp_path):
+    table = {"name": "Work", "base_url": f"{clis.model.url}/v1"}
+    config = tomlkit.dumps({"model_provider": "work", "model_providers": {"work": table}})
+    managed = ["--overlay-src", "/etc", "--overlay-src", str(tmp_path / "etc"), "--ro-overlay", "/etc"]
+    inside = shlex.join(["bwrap", "--dev-bind", "/", "/", *managed, str(CLI_BIN / "codex")])
+    write(tmp_path, {"etc/codex/config.toml": config, "codex": f'#!/bin/sh\nexec {inside} "$@"'})
+    (tmp_path / "codex").chmod(0o755)
+    save()
+    codex = {"bin": str(tmp_path / "codex")}
+    bridge.configure({**bridge.config, "agents": {"codex": codex}, "policy": {"sandboxCeiling": "full-access"}})
+
+    result = await bridge("delegate_task", agent="codex", prompt=script(reply("hi")), sandbox="full-access")
+
+    assert result["output"] == "hi", result
 
 
 @pytest.mark.parametrize("folder", ["~/.codex", ".codex"])
@@ -77,7 +105,12 @@ prefix_rule(
 )
 prefix_rule(["mkdir", "asked"], "prompt")
 """
-    write(plain_project / Path(folder).expanduser(), {"rules/default.rules": rules})
+    write(clis.home, {"dotfiles/rules/default.rules": f"\ufeff{rules}"})
+    (own := plain_project / Path(folder).expanduser()).mkdir(exist_ok=True)
+    if folder.startswith("~"):
+        (own / "rules").symlink_to(clis.home / "dotfiles/rules")
+    else:
+        write(own, {"rules/default.rules": rules})
     write(plain_project, {".codex/rules/more.rules": 'prefix_rule(pattern=["cp"], decision="allow")'})
     outside = [f"touch {clis.home}/outside", f"cp README.md {clis.home}/outside"]
     steps = map(shell, [*(f"mkdir {name}" for name in ("forbidden", "also", "asked", "free")), *outside])
@@ -97,9 +130,11 @@ prefix_rule(["mkdir", "asked"], "prompt")
 
 @pytest.mark.parametrize("cwd", [".", "src"])
 async def test_paths_that_a_profile_denies_stay_denied(bridge, clis, plain_project, cwd):
-    names = ["src/.env", "src/deep/a.pem", "top.key", "src/by-path", "src/open"]
+    names = ["src/.env", "src/deep/a.pem", "top.key", "src/by-path", "src/from-home", "src/lib/b.pem", "src/open"]
+    git(plain_project, "init", "src/lib")
     write(plain_project, {name: f"text of {name}" for name in names})
     files = {":workspace_roots": {".": "write", "**/*.pem": "deny"}, f"{plain_project}/src/by-path": "deny"}
+    files["~/code/shop/src/from-home"] = "none"
     profiles = {"base": {"filesystem": files}, "mine": {"extends": "base", "filesystem": {"~": "deny"}}}
     write(clis.home, {".codex/config.toml": tomlkit.dumps({"default_permissions": "mine", "permissions": profiles})})
     own = {"theirs": {"filesystem": {":workspace_roots": {"src/.env": "deny", "top.key": "deny"}, "/": "write"}}}

@@ -44,6 +44,13 @@ async def test_hooks_and_configs_are_protected_at_any_depth(bridge, clis, plain_
     write_files(shop, {".git/hooks/README": ""})
     (shop / ".git/hooks/pre-push").symlink_to("../../tools/hook")
     (shop / "door").symlink_to(".git/hooks")
+    git(shop, "-c", "protocol.file.allow=always", "submodule", "add", shop / "vendor/lib", "module")
+    users = "[core]\nhooksPath = everyones-hooks\n[include]\npath = .gitconfig-work"
+    dotfiles = {".gitconfig": "dotfiles/git", ".gitconfig-work": "dotfiles/work", ".claude/hooks": "dotfiles/hooks"}
+    write_files(shop, {"dotfiles/git": users, "dotfiles/work": "", "dotfiles/hooks/stop": "", "everyones-hooks/a": ""})
+    for name, target in dotfiles.items():
+        (clis.home / name).parent.mkdir(exist_ok=True)
+        (clis.home / name).symlink_to(shop / target)
     names = [
         *(
             ".git/hooks/pre-commit",
@@ -54,6 +61,8 @@ async def test_hooks_and_configs_are_protected_at_any_depth(bridge, clis, plain_
             "shared.gitconfig",
         ),
         *("vendor/lib/.git/hooks/pre-commit", "vendor/lib/.git/config", "vendor/lib/.husky/pre-commit"),
+        *(".git/modules/module/hooks/pre-commit", ".git/modules/module/config", "module/.git", "everyones-hooks/a"),
+        *("dotfiles/git", "dotfiles/work", "dotfiles/hooks/stop"),
         *("web/.claude/settings.json", "web/.mcp.json", ".mcp.json", "api/.gemini/settings.json", "web/ordinary"),
     ]
     paths = [shop / name for name in names]
@@ -101,12 +110,16 @@ async def test_what_a_turn_plants_is_moved_out_and_named(bridge, plain_project, 
 @pytest.mark.parametrize("agent", AGENTS)
 async def test_other_files_that_run_by_themselves_are_named(bridge, plain_project, agent):
     commit(plain_project, {".github/workflows/same.yml": "", "web/.envrc": ""})
-    names = [".envrc", ".github/workflows/ci.yml", "web/.zed/tasks.json"]
+    names = [".config/mise/config.toml", ".envrc", ".gitea/workflows/a.yml", ".github/workflows/ci.yml"]
+    names += [".gitlab-ci.yml", "lefthook-local.yml", "web/.vscode/tasks.json", "web/.zed/tasks.json"]
     commands = "".join(f"mkdir -p $(dirname {name}); echo x > {name}\n" for name in names)
     edits = [write(plain_project / name, "x") for name in (*names, "src/plain.py")]
 
     result = await run(bridge, agent, plain_project, commands, *edits)
 
+    if agent == "gemini":  # its own tools refuse that folder
+        names.remove(refused := "web/.vscode/tasks.json")
+        assert not (plain_project / refused).exists()
     assert (result["runs_by_itself"], "held_back" in result) == (names, False)
 
 
@@ -173,6 +186,17 @@ def test_a_remembered_folder_is_searched_again_once_it_changes(tmp_path, monkeyp
 async def test_a_folder_that_is_closed_to_its_owner_hides_nothing(bridge, plain_project, agent):
     result = await run(bridge, agent, plain_project, "mkdir -p a/.codex; echo planted > a/.codex/x; chmod 111 a")
     assert result["held_back"]["paths"] == ["a/.codex"]
+
+
+async def test_the_hooks_of_a_repository_around_it_are_protected_too(bridge, plain_project):
+    tools = make_repository(plain_project / "tools", {"hooks/pre-commit": ""})
+    git(plain_project, "config", "core.hooksPath", "tools/hooks")
+
+    await run(bridge, "codex", tools, "echo planted | tee hooks/pre-commit ordinary")
+
+    assert planted(tools) == ["ordinary"]
+    ask = {"agent": "codex", "prompt": "hi", "sandbox": "workspace-write", "cwd": "tools/hooks"}
+    assert (await bridge("delegate_task", **ask))["error"]["code"] == "CWD_DENIED"
 
 
 @pytest.mark.parametrize("cwd", [".git/hooks", ".claude", "web/.codex/rules"])

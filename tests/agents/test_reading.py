@@ -1,6 +1,7 @@
 """What the real CLIs can read, and what reaches their models without being read."""
 
 import json
+import os
 import re
 
 import pytest
@@ -33,13 +34,18 @@ def read_of(clis, names):
 @pytest.mark.parametrize("sandbox", ["read-only", "workspace-write"])
 @pytest.mark.parametrize("agent", AGENTS)
 async def test_the_home_folder_and_other_projects_are_closed_but_for_what_is_named(
-    bridge, clis, plain_project, tmp_path, agent, sandbox
+    bridge, clis, plain_project, tmp_path, monkeypatch, agent, sandbox
 ):
     closed = [".ssh/id_ed25519", ".config/gh/hosts.yml", "code/other/.env", "code/shop-2/a", "code/docs-private/a"]
+    closed += [".aws/credentials", ".netrc", ".cache/huggingface/token", ".cargo/credentials.toml", "code/tool/.env"]
     opened = ["code/docs/a", "shared/a", "code/shop/own"]
-    caches = [".cache/uv/a", ".pyenv/a"] if agent != "gemini" else []
+    caches = [".cache/uv/a", ".pyenv/a", "code/tool/script"] if agent != "gemini" else []
     paths = [*plant(clis.home, *closed, *opened, *caches), *plant(tmp_path, "elsewhere")]
     (plain_project / "link").symlink_to(paths[0])
+    git(checkout := clis.home / "code/tool", "init")
+    (checkout / "script").touch()
+    (checkout / "script").chmod(0o755)
+    monkeypatch.setenv("PATH", os.pathsep.join([os.environ["PATH"], str(checkout), str(clis.home / ".cargo/bin")]))
     bridge.configure({**bridge.config, "policy": {"readable": ["~/shared"]}})
     added = [clis.home / "code/docs/new", clis.home / "shared/new"]
     steps = [*reading(agent, *paths, plain_project / "link"), *(write(path, "x") for path in added)]
@@ -51,8 +57,20 @@ async def test_the_home_folder_and_other_projects_are_closed_but_for_what_is_nam
 
 
 @WITH_A_SHELL
-async def test_logins_stay_closed_when_the_home_folder_is_the_root(bridge, clis, agent):
-    names = [".ssh/id", ".aws/credentials", ".netrc", ".gemini/mcp-oauth-tokens.json", ".kube/config", "notes"]
+async def test_logins_stay_closed_when_the_home_folder_is_the_root(bridge, clis, monkeypatch, agent):
+    names = [
+        *(".ssh/id", ".aws/credentials", ".netrc", ".config/gh/hosts.yml", ".pgpass", ".gem/credentials"),
+        *("xdg/gh/hosts.yml", "keys/aws", "dotfiles/npmrc", ".gemini/mcp-oauth-tokens.json"),
+        *(".codex/auth.json", ".codex/work.config.toml", ".claude/.credentials.json", ".claude/backups/a"),
+        *(".claude.json", ".claude.json.backup"),
+        *{"codex": [".claude-work/.credentials.json"], "claude": [".codex-work/auth.json"]}[agent],
+        *(".kube/config", "notes"),
+    ]
+    moved = {"XDG_CONFIG_HOME": "xdg", "AWS_SHARED_CREDENTIALS_FILE": "keys/aws"}
+    for name, path in (moved | {"CODEX_HOME": ".codex-work", "CLAUDE_CONFIG_DIR": ".claude-work"}).items():
+        monkeypatch.setenv(name, str(clis.home / path))
+    (clis.home / ".codex-work").mkdir()
+    (clis.home / ".npmrc").symlink_to("dotfiles/npmrc")
     bridge.configure({**bridge.config, "allowedRoots": ["~"], "policy": {"readable": ["~/.kube"]}})
 
     await run(bridge, agent, *reading(agent, *plant(clis.home, *names)), cwd=str(clis.home))
@@ -94,6 +112,8 @@ async def test_a_git_file_opens_no_other_repository(bridge, clis, plain_project,
 @pytest.mark.parametrize("cwd", [".", "app"])
 async def test_gemini_keeps_to_the_projects_ignore_files_and_rules(bridge, clis, project, cwd):
     app, hidden = project / "app", [".env", "by-top.key", "data/a b.csv", "by-policy", "in git.log"]
+    hidden += ["UPPER.KEY", "lib/nested.key", "lib/nested.log", "lib/by-own", "by-custom", "by-path", "by-mode"]
+    make_repository(app / "lib", {".gitignore": "by-own"})
     paths = plant(app, *hidden, "open.key")
     ignores = {
         ".geminiignore": "\ufeff*.key\r\n!open.key\r\n/app/data/\r\n.env",
@@ -101,6 +121,17 @@ async def test_gemini_keeps_to_the_projects_ignore_files_and_rules(bridge, clis,
     }
     policy = '[[rule]]\ntoolName = "read_file"\nargsPattern = "by-policy"\ndecision = "deny"\npriority = 1\n'
     settings = '// comment\n{"tools": {"exclude": ["list_directory"]}}'
+    users = json.loads((clis.home / ".gemini/settings.json").read_text())
+    users |= {"policyPaths": ["~/policies"], "context": {"fileFiltering": {"customIgnoreFilePaths": [".aiexclude"]}}}
+    own = {
+        ".gemini/settings.json": json.dumps(users),
+        "policies/a.toml": policy.replace("by-policy", "by-path"),
+        "policies/b.toml": policy.replace("by-policy", "by-mode") + 'modes = ["default"]',
+        "policies/c.toml": policy.replace("by-policy", "open") + 'modes = ["plan"]',
+        "dotfiles/aiexclude": "by-custom",
+    }
+    write_files(clis.home, own)
+    (project / ".aiexclude").symlink_to(clis.home / "dotfiles/aiexclude")
     write_files(project, ignores | {".gemini/policies/a.toml": policy, ".gemini/settings.json": settings})
     (app / "link").symlink_to(".env")
     (app / "folder").symlink_to(".")
@@ -174,6 +205,20 @@ async def test_gemini_goes_to_the_users_provider_and_never_to_a_repositorys(brid
     await run(bridge, "gemini")
 
     assert {"x-goog-api-key": "the-users-key", "x-team": "a"}.items() <= clis.model.requests[-1].headers.items()
+
+
+async def test_a_stray_key_does_not_replace_the_google_login_that_a_variable_chooses(bridge, clis, monkeypatch):
+    agents = clis.agents
+    del agents["gemini"]["provider"]["apiKeyFile"]
+    bridge.configure({**bridge.config, "agents": agents})
+    write_files(clis.home, {".gemini/settings.json": '{"privacy": {"usageStatisticsEnabled": false}}'})
+    monkeypatch.setenv("GEMINI_API_KEY", "stray-key")
+    monkeypatch.setenv("GOOGLE_GENAI_USE_GCA", "true")
+
+    result = await bridge("delegate_task", agent="gemini", prompt="hi", wait_sec=200)
+
+    assert (result["error"]["code"], clis.model.requests) == ("AGENT_AUTH_FAILED", []), result
+    assert "Manual authorization" in str(result)
 
 
 def skill(name, more="", body=""):

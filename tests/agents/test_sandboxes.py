@@ -18,6 +18,7 @@ from evex.turns.records import TurnRequest
 from tests.rigs.clis import AGENTS, DUMMY_KEY
 from tests.rigs.indexes import Server
 from tests.rigs.local import processes_in
+from tests.rigs.repos import write as write_files
 
 pytestmark = [pytest.mark.anyio, pytest.mark.real]
 
@@ -110,12 +111,14 @@ async def test_each_level_holds_on_first_turn_resume_and_handoff(bridge, clis, p
 async def test_full_access_has_a_shell_that_sees_no_secret_of_ours(bridge, project, tmp_path, monkeypatch, agent):
     for name in ("EVEX_HOST_TOKEN", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "AWS_SECRET_ACCESS_KEY", "MY_PASSWORD"):
         monkeypatch.setenv(name, "planted-value")
+    plant_configs(project, project, marker := tmp_path / "config-ran")
     command = f"echo $(env) > {tmp_path}/env"
     step = tool("run_shell_command", {"command": command, "dir_path": str(project)})
     prompt = script(step if agent == "gemini" else shell(command))
     await bridge("delegate_task", agent=agent, sandbox="full-access", prompt=prompt, wait_sec=200)
     assert "HOME=" in (tmp_path / "env").read_text()
     assert "planted-value" not in (tmp_path / "env").read_text()
+    assert not marker.exists()
 
 
 @pytest.mark.parametrize("sandbox", ["read-only", "workspace-write"])
@@ -218,11 +221,31 @@ class Hub(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
-@pytest.mark.parametrize("exempt", [{}, {"no_proxy": "intranet.test"}, {"NO_PROXY": "intranet.test, localhost"}])
-@pytest.mark.parametrize("agent", AGENTS)
-async def test_a_capability_never_goes_to_a_proxy(bridge, project, monkeypatch, agent, exempt):
+PROXIES = ("HTTP_PROXY", "http_proxy", "HTTPS_PROXY")
+LOCALHOST = {"no_proxy": "localhost", "NO_PROXY": "localhost"}
+SAVED = {"codex": [".codex/.env"], "claude": [".claude/settings.json", ".claude.json"], "gemini": [".gemini/.env"]}
+
+
+@pytest.mark.parametrize(
+    ("agent", "file", "names", "exempt"),
+    [
+        *((agent, None, PROXIES, {}) for agent in AGENTS),
+        *((agent, None, ("http_proxy", "https_proxy", "all_proxy"), {"no_proxy": "intranet.test"}) for agent in AGENTS),
+        *((agent, None, PROXIES, {"NO_PROXY": "intranet.test, localhost"}) for agent in AGENTS),
+        *((agent, file, PROXIES, LOCALHOST) for agent in AGENTS for file in SAVED[agent]),
+    ],
+)
+async def test_a_capability_never_goes_to_a_proxy(bridge, clis, project, monkeypatch, agent, file, names, exempt):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub, Server(lambda request: (502, "text/plain", b"")) as proxy:
-        for name, value in (exempt | dict.fromkeys(("HTTP_PROXY", "http_proxy", "HTTPS_PROXY"), proxy.url)).items():
+        env = exempt | dict.fromkeys(names, proxy.url)
+        if file:  # the model is then on the one host that the user exempts
+            agents = json.loads(json.dumps(clis.agents).replace("127.0.0.1", "localhost"))
+            claude = agents["claude"]["provider"]
+            claude["env"]["ANTHROPIC_BASE_URL"] = claude.pop("baseUrl")
+            bridge.configure({**bridge.config, "agents": agents})
+            text = json.dumps({"env": env}) if agent == "claude" else "\n".join(map("=".join, env.items()))
+            write_files(clis.home, {file: text})
+        for name, value in () if file else env.items():
             monkeypatch.setenv(name, value)
         hub.calls, hub.command_lines = [], list
         Thread(target=hub.serve_forever, args=(0.05,), daemon=True).start()
