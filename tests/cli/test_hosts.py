@@ -119,6 +119,8 @@ def test_codex_delegates_no_more_than_its_own_sandbox(registered, clis):
     assert not (registered.project / "written").exists()
     full = mcp("delegate_task", agent="codex", prompt=touch, sandbox="full-access")
     assert "run as workspace-write" in ask(registered, clis, [*CODEX, "-s", "workspace-write", "-"], full)
+    for chosen in ([], ["-c", 'default_permissions="own"', "-c", 'permissions.own.filesystem={"/"="read"}']):
+        assert "run as read-only" in ask(registered, clis, [*CODEX, *chosen, "-"], refused[0])
     registered.config.write_text(json.dumps(config | {"policy": {"aboveHostSandbox": True}}))
     ask(registered, clis, [*CODEX, "-s", "read-only", "-"], by_default)
     assert (registered.project / "written").exists()

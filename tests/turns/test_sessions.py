@@ -121,6 +121,9 @@ async def test_a_writer_never_lands_in_a_directory_that_was_not_named(bridge, co
     in_session = {"host": outsider, "session_id": looked["session_id"], **writing}
 
     assert await bridge.refusal("delegate_task", host=outsider, agent="codex", **writing) == "CWD_REQUIRED"
+    (link := root / "way-out").symlink_to(tmp_path)
+    for unnamed in ({"host": outsider, "cwd": ""}, {"host": outsider, "cwd": None}, {"host": bridge.connect(cwd=link)}):
+        assert await bridge.refusal("delegate_task", agent="codex", **unnamed, **writing) == "CWD_REQUIRED"
     assert await bridge.refusal("continue_session", **in_session) == "CWD_REQUIRED"
     assert await bridge.refusal("handoff", to_agent="claude", **in_session) == "CWD_REQUIRED"
 
