@@ -207,7 +207,7 @@ async def test_gemini_goes_to_the_users_provider_and_never_to_a_repositorys(brid
     assert {"x-goog-api-key": "the-users-key", "x-team": "a"}.items() <= clis.model.requests[-1].headers.items()
 
 
-async def test_a_stray_key_does_not_replace_the_google_login_that_a_variable_chooses(bridge, clis, monkeypatch):
+async def test_gemini_takes_the_google_login_that_a_variable_chooses_over_a_key(bridge, clis, monkeypatch):
     agents = clis.agents
     del agents["gemini"]["provider"]["apiKeyFile"]
     bridge.configure({**bridge.config, "agents": agents})
