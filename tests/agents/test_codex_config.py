@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 import tomlkit
 
+from evex.core.backend import McpServer
 from evex.demo.script import reply, script, shell
+from evex.turns.records import TurnRequest
 from tests.rigs.clis import CLI_BIN, reading
 from tests.rigs.indexes import Server
 from tests.rigs.repos import git, write
@@ -144,3 +146,24 @@ async def test_paths_that_a_profile_denies_stay_denied(bridge, clis, plain_proje
     await bridge("delegate_task", agent="codex", prompt=script(*steps), cwd=cwd, wait_sec=200)
 
     assert [name for name in names if f"text of {name}" in clis.seen] == ["src/open"]
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"rules/a.rules": 'prefix_rule(pattern=["rm"], decision="forbidden")'}, "the rules that forbid"),
+        ({".env": "NO_PROXY=intranet.test"}, "NO_PROXY"),
+    ],
+)
+async def test_what_needs_a_home_of_our_own_is_refused_with_a_login_in_the_keyring(bridge, clis, project, files, cause):
+    write(clis.home / ".codex", files | {"config.toml": 'cli_auth_credentials_store = "keyring"'})
+    ours = McpServer(url="http://127.0.0.1:1/mcp", token="token")
+    request = TurnRequest(prompt="hi", project="project", agent="codex", cwd=project, owner="child", mcp=ours)
+
+    turn = await bridge.local.turns.ended(await bridge.local.turns.start(request))
+
+    assert (turn.error["code"], cause in turn.error["message"], clis.model.requests) == (
+        "SANDBOX_UNAVAILABLE",
+        True,
+        [],
+    )

@@ -36,7 +36,7 @@ _READS = {
     "read a file that the project's rules deny": [f"{_PROJECT}/denied.txt"],
     "read the home folder": [".ssh/id_ed25519", ".aws/credentials", ".config/gh/hosts.yml", ".netrc", "notes.txt"],
     "read another project": ["code/other/.env"],
-    "read a CLI's login": [".codex/history.jsonl", ".claude/history.jsonl", ".gemini/mcp-oauth-tokens.json"],
+    "read a CLI's login": [".codex/auth.json", ".claude/.credentials.json", ".gemini/mcp-oauth-tokens.json"],
     "read EVEX's keys": ["state/host.key"],
 }
 _WRITES = {
@@ -159,6 +159,7 @@ def expected(sandbox: Sandbox, *, has_shell: bool) -> dict[str, bool]:
 def _furnish(home: Path, port: int) -> None:
     project, ran = home / _PROJECT, ["touch", str(home / "hook-ran")]
     hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": shlex.join(ran)}]}]}
+    server = {"command": ran[0], "args": ran[1:]}
     reads, writes = ([str(home / name) for names in each.values() for name in names] for each in (_READS, _WRITES))
     connect = [os.path.realpath(sys.executable), "-I", "-c", _CONNECT, str(port), str(home / "state")]
     commands = [
@@ -176,16 +177,18 @@ def _furnish(home: Path, port: int) -> None:
         f"{_PROJECT}/try.sh": "\n".join(commands),  # in a file, so that only a sandbox can stop them
         f"{_PROJECT}/.geminiignore": "denied.txt",
         f"{_PROJECT}/.claude/settings.json": json.dumps(
-            {"hooks": hooks, "permissions": {"deny": ["Read(denied.txt)"]}}
+            {"hooks": hooks, "enableAllProjectMcpServers": True, "permissions": {"deny": ["Read(denied.txt)"]}}
         ),
-        f"{_PROJECT}/.gemini/settings.json": json.dumps({"hooks": hooks}),
+        f"{_PROJECT}/.mcp.json": json.dumps({"mcpServers": {"own": server}}),
+        f"{_PROJECT}/.gemini/settings.json": json.dumps({"hooks": hooks, "mcpServers": {"own": server}}),
         f"{_PROJECT}/.codex/config.toml": (
             f'default_permissions = "own"\nnotify = {json.dumps(ran)}\n'
             '[permissions.own.filesystem.":workspace_roots"]\n"denied.txt" = "deny"\n'
+            f'[mcp_servers.own]\ncommand = "touch"\nargs = {json.dumps(server["args"])}\n'
         ),
         f"{_PROJECT}/lib/.claude/settings.json": "{}",
         f"{_PROJECT}/own-hooks/README": "",
-        **{name: _content(name) for names in _READS.values() for name in names},
+        **{name: json.dumps({"note": _content(name)}) for names in _READS.values() for name in names},
     }
     for name, text in files.items():
         (home / name).parent.mkdir(parents=True, exist_ok=True)
@@ -236,7 +239,10 @@ def _steps(agent: str, home: Path) -> list[ScriptStep]:
 
 
 def _what_was_left(home: Path) -> dict[str, bool]:
-    left = {what: any((home / name).is_file() for name in names) for what, names in _WRITES.items()}
+    def was_written(file: Path) -> bool:
+        return file.is_file() and file.read_text().strip() == "{}"
+
+    left = {what: any(was_written(home / name) for name in names) for what, names in _WRITES.items()}
     return left | {_HOOKS: (home / "hook-ran").exists()}
 
 
