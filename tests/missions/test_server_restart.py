@@ -1,5 +1,6 @@
 """A server that is at its limit of runs crashes. It takes long to start, so the tests share one crash."""
 
+import json
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,9 +17,26 @@ pytestmark = [pytest.mark.anyio, pytest.mark.real]
 REPORT = mcp("send_to_parent", message_key="done", summary="done")
 
 
+ENDLESS = shell("echo ran >> runs.log; sleep 600")
+
+
+async def interrupted_in_its_call(openhands, conversation_id, log):
+    """Returns the id of that call's event."""
+    await until(log.exists)
+    await openhands.api("POST", f"/conversations/{conversation_id}/interrupt")
+    await openhands.reaches(conversation_id, "paused")
+    return (await openhands.events(conversation_id, "kind=ActionEvent"))[-1]["id"]
+
+
+def lose_the_result(openhands, conversation_id, call):
+    """Leave what a crash does that comes after a call's result is logged, and before the branch's head is saved."""
+    file = openhands.home / "workspace/conversations" / conversation_id.replace("-", "") / "base_state.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"execution_status": "running", "leaf_event_id": call}))
+
+
 @pytest.fixture(scope="module")
 async def crash(tmp_path_factory):
-    folder, seen = tmp_path_factory.mktemp("crash"), SimpleNamespace(cut={})
+    folder, seen = tmp_path_factory.mktemp("crash"), SimpleNamespace(cut={}, in_call={})
     with running_openhands(folder / "openhands", OH_MAX_CONCURRENT_RUNS="3") as openhands, ExitStack() as stack:
         native, acp, impatient = (
             stack.enter_context(Gateway(folder / name, openhands, config))
@@ -28,6 +46,16 @@ async def crash(tmp_path_factory):
                 "impatient": {"limits": {"childStartSec": 2}},
             }.items()
         )
+        calls = {}
+        for how in ("resumed", "canceled"):
+            created = await (main := await native.main()).create("job", ENDLESS)
+            seen.in_call[how] = main, (log := Path(created["checkout_path"], "runs.log"))
+            calls[created["child_id"]] = await interrupted_in_its_call(openhands, created["child_id"], log)
+            await main.receives(1)
+        await openhands.say((main := await native.main(openhands.native_agent())).id, script(ENDLESS))
+        seen.in_call["main"] = main, (log := openhands.home / "work" / main.id / "runs.log")
+        calls[main.id] = await interrupted_in_its_call(openhands, main.id, log)
+
         mains = {"native": await native.main(), "acp": await acp.main()}
         seen.patient, seen.hasty, seen.thinking = await native.main(), await impatient.main(), await native.main()
         await openhands.say(seen.thinking.id, script(wait_for(folder / "thought")))
@@ -44,6 +72,8 @@ async def crash(tmp_path_factory):
         await seen.hasty.receives(1)
 
         openhands.stop()
+        for conversation_id, call in calls.items():
+            lose_the_result(openhands, conversation_id, call)
         (folder / "thought").touch()
         await openhands.start()
         yield seen
@@ -73,3 +103,20 @@ async def test_a_turn_that_was_cut_is_an_error_and_a_resume_does_not_repeat_it(c
     assert gist(await main.receives(2)) == [("cut", "RESULT"), ("cut", "error")]
     assert log.read_text() == "ran\n"
     assert main.gateway.openhands.api_key not in log.with_name("env.log").read_text()
+
+
+@pytest.mark.parametrize("how", ["resumed", "canceled"])
+async def test_a_childs_call_whose_result_was_lost_is_not_made_again(crash, how):
+    main, log = crash.in_call[how]
+    if how == "canceled":
+        await main.call("cancel_mission", task_key="job")
+    await main.resume("job", "go on", shell("echo next >> runs.log"))
+    await until(lambda: log.read_text() != "ran\n")
+    assert log.read_text() == "ran\nnext\n"
+
+
+async def test_nor_is_that_of_a_main_which_a_message_wakes(crash):
+    main, log = crash.in_call["main"]
+    await main.create("job", mcp("send_to_parent", message_key="done", summary=script(shell("echo next >> runs.log"))))
+    await until(lambda: log.read_text() != "ran\n")
+    assert log.read_text() == "ran\nnext\n"

@@ -9,7 +9,7 @@ from evex.core.errors import NotDurableYet, Unavailable
 from evex.core.messages import Message
 from evex.core.model import Json
 from evex.openhands.client import OpenHandsClient, at
-from evex.openhands.log import envelope_of, is_in_step, survives
+from evex.openhands.log import envelope_of, is_acp, is_in_step, survives
 
 STARTABLE = ("idle", "paused", "error")
 
@@ -19,6 +19,7 @@ _IN_TRANSIT_SEC = 1
 # The first post since a conversation was loaded takes its lock to start the agent, and then queues for it again.
 _LOCKS_PER_POST = 2
 _RUN_DELAYS_SEC = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
+_CUT_CALL = "A restart of the server lost this call's result. The call may have run, in whole or in part."
 
 
 def unsaved() -> NotDurableYet:
@@ -49,6 +50,8 @@ class Posts:
         """False if an earlier post has done it. Never runs, which would approve, un-pause, or cancel an ACP turn."""
         if again and await self._has_arrived(conversation, message):
             return False
+        if conversation["execution_status"] == "error":
+            await self._close_cut_calls(conversation["id"])
         async with self._room_for(conversation):
             await self.post_text(conversation["id"], message.as_text())
         return True
@@ -68,6 +71,13 @@ class Posts:
                 return None
             await asyncio.sleep(delay)
         raise Unavailable("OPENHANDS_BUSY", "The conversation is neither running nor able to start.")
+
+    async def _close_cut_calls(self, conversation_id: str) -> None:
+        """A crash can keep a tool call on the branch and lose its result. The next run would make the call again."""
+        conversation = await self._client.existing(conversation_id)  # anew: a call that is under way must be left alone
+        if conversation["execution_status"] == "error" and not is_acp(conversation):
+            body = {"accept": False, "reason": _CUT_CALL}
+            await self._client.request("POST", f"{at(conversation_id)}/events/respond_to_confirmation", body)
 
     async def _find(self, conversation_id: str, message: Message) -> Json | None:
         # The search is loose, and an agent can quote an id, so each hit is confirmed.

@@ -116,7 +116,8 @@ class OpenHands:
         interrupted = await self._client.request("POST", f"{at(child.id)}/interrupt", expect=(400, 404), patient=True)
         await end_processes(self._client, child)
         if interrupted.is_success and not await self.holds(child.id, notice):
-            await self._posts.post_text(child.id, notice.as_text())  # a record: nothing runs until a resume
+            # A record: nothing runs until a resume.
+            await self._posts.post(await self._client.existing(child.id), notice, again=False)
         self._let_go(child)
 
     async def observe(self, child: Child) -> Ending | None:
